@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 HAS_GPU := $(wildcard /dev/kfd /dev/nvidiactl /dev/dxg)
 
-.PHONY: demo ui install test lint
+.PHONY: demo ui install test test-all lint
 .NOTPARALLEL:
 
 demo: install
@@ -15,9 +15,15 @@ ui: install
 
 install: $(VENV)/$(if $(HAS_GPU),.gpu,.base)
 
-# Three workers fill two cores while one waits on a daemon. Idle BLAS threads would only spin.
+# Idle BLAS threads would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --dist worksteal
+
 test: lint
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(PYTEST) --numprocesses auto -m 'not slow'
+
+# Three workers fill two cores while one waits on a daemon.
+test-all: lint
+	$(PYTEST) --numprocesses 3 --durations 20
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -13,10 +13,56 @@ HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
-def wording(text):
-    """Gives the words alone. The processor differs, and so do the figures of a smaller model."""
-    words = re.split(r"[\s,]+", re.sub(r"cpu-[\w-]+", "cpu", text))
-    return "".join(f" {word}" for word in words if re.fullmatch(r"[A-Za-z_:.;`'()/-]+", word))
+NUMBER = r"[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?"
+PERCENT = rf"({NUMBER})%"
+# The tests' smaller models lose a few points, and a processor's timings may lose any.
+POINTS = 5
+
+
+def flat(text):
+    return " ".join(re.sub(r"cpu-[\w-]+", "cpu", text).split())
+
+
+def lines_not_shown(expected, printed):
+    """Finds the lines that the output lacks, in their order. "…" stands for anything.
+
+    Every word and column must be there. A number may be another, but a percentage must be close.
+    """
+    printed = flat(printed)
+    missing = []
+    start = 0
+    for line in filter(None, map(flat, expected.splitlines())):
+        if line == "…":
+            continue
+        parts = (NUMBER.join(map(re.escape, re.split(NUMBER, part))) for part in line.split("…"))
+        pattern = re.compile(r"(?<!\S)" + r"\S*".join(parts) + r"(?!\S)")
+        matches = (m for m in pattern.finditer(printed, start) if is_close(line, m[0]))
+        if match := next(matches, None):
+            start = match.end()
+        else:
+            missing.append(line)
+    return missing
+
+
+def is_close(line, text):
+    pairs = zip(re.findall(PERCENT, line), re.findall(PERCENT, text), strict=False)
+    return " cpu" in line or all(abs(float(a) - float(b)) <= POINTS for a, b in pairs)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "m,kernel\n64,gemm_16x16 1 98.0%",
+        "m,kernel\n64,gemm_16x16,1 1 98.0% 90.0%",
+        "m,kernel\n64,conv_16x16 1 98.0% 90.0%",
+        "m,kernel\n64,gemm_16x16 1 70.0% 90.0%",
+        "64,gemm_16x16 1 98.0% 90.0%\nm,kernel",
+    ],
+)
+def test_a_line_of_figures_can_fail(printed):
+    expected = "m,kernel\n64,gemm_16x16 1 98.0% 90.0%"
+    assert lines_not_shown(expected, "m,kernel\n64,gemm_32x8  2  97.1%\n 91.5%") == []
+    assert lines_not_shown(expected, printed) == ["64,gemm_16x16 1 98.0% 90.0%"]
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -34,9 +80,8 @@ def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
         if language in ("sh", "python"):
             printed = run_block(language, text)
         elif language == "text":
-            # A verdict's grade, and which picks lose, depend on the timings and the model.
-            for line in re.sub(r"(?s)\(excellent.*|Where .*", "", text).splitlines():
-                assert wording(line) in wording(printed), line
+            # A verdict's grade depends on the timings.
+            assert lines_not_shown(re.sub(r"\(excellent.*", "", text), printed) == [], printed
     assert printed is not None
 
 
