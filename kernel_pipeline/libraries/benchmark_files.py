@@ -30,8 +30,6 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkReader,
     NoTimings,
 )
-from kernel_pipeline.libraries.pytorch import timings as pytorch_timings  # TEMPORARY
-from kernel_pipeline.libraries.vllm import timings as vllm_timings  # TEMPORARY
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings import any_table, parquet
 from kernel_pipeline.timings.columns import locate
@@ -85,8 +83,6 @@ _OTHER_FILES = BenchmarkFormats(
 _FORMATS: list[BenchmarkFormats] = [
     _OTHER_FILES,
     *(module.FORMATS for module in modules_for("timings")),
-    pytorch_timings.FORMATS,  # TEMPORARY
-    vllm_timings.FORMATS,  # TEMPORARY
 ]
 _PARQUET = BenchmarkReader("parquet", parquet.recognises, parquet.read)
 _READERS = [

@@ -10,7 +10,7 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.pipeline.convert import convert_files
-from kernel_pipeline.pipeline.inputs import all_inputs, training_set
+from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace.status import read_status

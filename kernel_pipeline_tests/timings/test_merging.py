@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
-from kernel_pipeline.pipeline.inputs import all_inputs, training_set
+from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
 from kernel_pipeline.timings.toolchains import oldest_first
 from kernel_pipeline_tests.support import (
     KERNELS,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.support import (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.libraries.ck.pairs import pairs_text
+from kernel_pipeline.libraries.ck.exports import pairs_text
 from kernel_pipeline.timings.faults import kinds
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, normalize
