@@ -29,9 +29,9 @@ def picks(workspace: Path, trace: Path) -> pd.DataFrame:
 
 
 def total_ms(chosen: pd.DataFrame, times: pd.DataFrame) -> float:
-    found = chosen.merge(times, on=[*FIELDS, "kernel"], validate="1:1")
-    assert len(found) == len(chosen), "a pick failed"
-    return found["count"] @ found["latency_ms"]
+    timed = chosen.merge(times, on=[*FIELDS, "kernel"], validate="1:1")
+    assert len(timed) == len(chosen), "a pick failed"
+    return timed["count"] @ timed["latency_ms"]
 
 
 def best_of(sweep: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
@@ -55,13 +55,13 @@ def gpu(shared: Path, folder: Path) -> None:
         pd.concat(sweeps[1:]).groupby([*FIELDS, "kernel"], as_index=False)["latency_ms"].median()
     )
     winners = best_of(sweeps[0], after)
-    every = len(pd.read_csv(drops[0]))
+    exhaustive = len(pd.read_csv(drops[0]))
     print(
-        f"{len(after)} problems; {len(timed)} timings against {every:,}: 1 in {every / len(timed):.1f}"
+        f"{len(after)} problems; {len(timed)} timings against {exhaustive:,}: 1 in {exhaustive / len(timed):.1f}"
     )
     rows = {"the model alone": before, "after the shortlist sweep": after, "exhaustive": winners}
     for name, chosen in rows.items():
-        shares = [total_ms(best_of(each, after), each) / total_ms(chosen, each) for each in sweeps]
+        shares = [total_ms(best_of(t, after), t) / total_ms(chosen, t) for t in sweeps]
         print(
             f"{name}: {total_ms(chosen, later):.3f} ms in the later sweeps,"
             f" {total_ms(winners, later) / total_ms(chosen, later):.2%} of the exhaustive picks' speed;"
@@ -77,8 +77,8 @@ def memory(shared: Path, folder: Path) -> None:
         file.write('{"schemaVersion": 1, "traceEvents": [{}')
         copies = 0
         while file.tell() < 1e9:
-            later = (each | {"ts": each.get("ts", 0) + 1e8 * copies} for each in events)
-            file.writelines(f",\n{json.dumps(each)}" for each in later)
+            later = (event | {"ts": event.get("ts", 0) + 1e8 * copies} for event in events)
+            file.writelines(f",\n{json.dumps(event)}" for event in later)
             copies += 1
         file.write("]}")
     listed = folder / "workload.csv"

@@ -13,7 +13,7 @@ from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar
-    from kernel_pipeline.training.evaluation_record import Evaluation
+    from kernel_pipeline.training.evaluation_record import EvaluationRecord
 
 _VERSION = "It may be repeated. By default, the version in service."
 _BASELINE = (
@@ -66,7 +66,7 @@ def evaluate(
             source,
             warn,
             model=model,
-            versions=[o.version_number(each) for each in version or ()] or [None],
+            versions=[o.version_number(text) for text in version or ()] or [None],
             candidates=candidates,
             header=header,
             baselines=baseline,
@@ -85,12 +85,12 @@ def evaluate(
     if plot:
         scored.plot(plot, guard)
         tell(f"wrote {plot}")
-    more = {"--plot F.png for a picture": plot, "--output F.csv for every problem": output}
-    if not as_json and (unused := [hint for hint, given in more.items() if not given]):
+    hints = {"--plot F.png for a picture": plot, "--output F.csv for every problem": output}
+    if not as_json and (unused := [hint for hint, path in hints.items() if not path]):
         tell(f"pass {', and '.join(unused)}")
 
 
-def _show(evaluation: "Evaluation") -> None:
+def _show(evaluation: "EvaluationRecord") -> None:
     from kernel_pipeline.report import tables as views
     from kernel_pipeline.training.evaluation_record import ORACLE
 

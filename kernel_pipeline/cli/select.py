@@ -73,9 +73,9 @@ def select(
     from kernel_pipeline.workspace.models import record_of
     from kernel_pipeline.workspace.workspace import Workspace
 
-    opened = Workspace.at(workspace)
+    opened_workspace = Workspace.at(workspace)
     selectors = use_case.load_models(
-        opened, model, o.version_number(version), warn, only_one=not problems
+        opened_workspace, model, o.version_number(version), warn, only_one=not problems
     )
     readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
@@ -90,14 +90,18 @@ def select(
         selector = selectors[key]
         for warning in cautions(record_of(selector), shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
-        chosen = use_case.read_candidates(selector, candidates or (), opened, warn)
+        model_candidates = use_case.read_candidates(
+            selector, candidates or (), opened_workspace, warn
+        )
         count = selector.shortlist_size if shortlist else top or 1
-        scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
+        scratch = use_case.scratch_for(
+            opened_workspace, selector, warn, is_needed=most_bytes is not None
+        )
         with observing(f"asking {key}"):
             answers[key] = use_case.select(
                 selector,
                 model_problems,
-                chosen,
+                model_candidates,
                 count,
                 explain=explain,
                 scratch=scratch,

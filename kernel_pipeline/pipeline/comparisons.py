@@ -18,14 +18,17 @@ from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, Comparison
+from kernel_pipeline.workspace.adapters import (
+    load_selector,
+    read_out_of_fold,
+    read_registry,
+    read_version,
+    version_numbers,
+)
 from kernel_pipeline.workspace.comparisons import PICTURE_FILE, comparison_entry
-from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
-from kernel_pipeline.workspace.normalized import sound_table
 from kernel_pipeline.workspace.records import read_if_intact, write_record
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.training_sets import timings_of_version
-from kernel_pipeline.workspace.versions import read_version, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 
 _RECORD = "comparison.json"
@@ -64,7 +67,7 @@ def _input_error(workspace: Workspace, state: ModelState, inputs_digest: str) ->
             return outcome
         if outcome:
             for drop in read_version(workspace, state.key, state.champion).drops:
-                sound_table(workspace, state.key, drop.id)
+                workspace.drops.intact_table(state.key, drop.id)
     except PipelineError as error:
         return str(error)
     return None

@@ -20,7 +20,7 @@ from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.export.cpp.running import header_picks
+from kernel_pipeline.export.cpp.header import header_picks
 from kernel_pipeline.libraries.benchmark_files import is_benchmark
 from kernel_pipeline.libraries.workloads import read_problems
 from kernel_pipeline.pipeline.output_kinds import PICTURE
@@ -50,11 +50,11 @@ from kernel_pipeline.timings.sidecars import read_sidecars
 from kernel_pipeline.timings.toolchains import is_same_build
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
-from kernel_pipeline.training.evaluation_record import BASELINE, Evaluation
+from kernel_pipeline.training.evaluation_record import BASELINE, EvaluationRecord
+from kernel_pipeline.workspace.adapters import chosen_version, load_selector, training_problems
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline.workspace.keys import matching_keys, one_key
-from kernel_pipeline.workspace.models import load_selector, record_of, training_problems
-from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
 
 # In a file that names several kernels for a problem, the first of these columns ranks them.
@@ -114,7 +114,7 @@ class EvaluationRequest:
 
 @dataclass(frozen=True)
 class ScoredTable:
-    evaluation: Evaluation
+    evaluation: EvaluationRecord
     table: pd.DataFrame
     """One row a problem: its fields, its weight, and each pick with its time."""
 

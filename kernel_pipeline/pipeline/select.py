@@ -18,9 +18,9 @@ from kernel_pipeline.runtime.columns import chunks, take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.workspace.adapters import chosen_version, load_selector
 from kernel_pipeline.workspace.keys import matching_keys, one_key
-from kernel_pipeline.workspace.models import load_selector, record_of
-from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
 
 _ANSWER_COLUMNS = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")

@@ -19,8 +19,8 @@ from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline.workspace.comparisons import setting_digest, setting_path
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 _ORIGIN = "workload.yaml"

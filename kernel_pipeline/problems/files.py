@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.files import errors_naming
-from kernel_pipeline.common.files import require_file
+from kernel_pipeline.common.files import errors_naming, require_file
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.problems import tables
 from kernel_pipeline.problems.kinds import op_type_in
@@ -218,19 +217,3 @@ def _joined(lines: Lines, entry_start: re.Pattern[str]) -> Lines:
             yield first, " ".join(parts)
             first, parts = number, [text]
     yield first, " ".join(parts)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'from_frame': ('kernel_pipeline.problems.tables', 'from_frame'), 'parse_problems': ('kernel_pipeline.problems.tables', 'parse_problems'), 'read_problems': ('kernel_pipeline.libraries.workloads', 'read_problems')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.problems.tables import from_frame as from_frame  # noqa: F401, F811
-    from kernel_pipeline.problems.tables import parse_problems as parse_problems  # noqa: F401, F811
-    from kernel_pipeline.libraries.workloads import read_problems as read_problems  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

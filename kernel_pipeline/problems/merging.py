@@ -1,8 +1,6 @@
 """Merges sets of problems in any format into one workload, without a model."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kernel_pipeline.common.files import errors_naming
@@ -120,13 +118,3 @@ def problem_fields(workload: ProblemSet) -> list[dict[str, Cell]]:
         {name: cells[row] for name, cells in columns.items() if cells[row] != ""}
         for row in range(len(workload))
     ]
-
-
-def read_workload(paths: Sequence[Path]) -> SimpleNamespace:  # TEMPORARY
-    workload = (
-        __import__("importlib")
-        .import_module("kernel_pipeline.libraries.workloads")
-        .read_workload(paths)
-    )
-    counts = [SimpleNamespace(fields=fields) for fields in problem_fields(workload)]
-    return SimpleNamespace(broken=workload.errors, notes=workload.notes, counts=counts)

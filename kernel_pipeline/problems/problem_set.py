@@ -132,16 +132,6 @@ class ProblemSet:
         order = np.lexsort((first, -totals))[: np.count_nonzero(totals)]
         return self.take(first[order].tolist()).with_counts(totals[order].tolist())
 
-    # TEMPORARY: everything from here to the end of the class.
-    @classmethod
-    def of(cls, fields: Columns, counts: Iterable[float], op: Op) -> "ProblemSet":
-        return cls.of_fields(fields, op).with_counts(counts).distinct()
-
-    problems = field_rows
-    broken = property(lambda self: self.errors)
-    given = property(lambda self: replace(self, columns=self.text_columns))
-    rows = property(lambda self: self.positions)
-
 
 def concatenate(parts: Sequence[ProblemSet]) -> ProblemSet:
     """Joins one model's sets. A column takes its first spelling, and the counts share one name."""

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.ops import OPS
 
-Problem = dict[str, int]
-Mix = dict[str, tuple[Callable[[Random], Problem], int]]
+Sizes = dict[str, int]
+"""One problem's fields."""
+Mix = dict[str, tuple[Callable[[Random], Sizes], int]]
 """Each kind of problem: how to draw one, and its weight."""
 KINDS = ("llm", "cnn", "general", "edge")
 
@@ -36,12 +37,12 @@ class _Shapes(NamedTuple):
     """The sizes whose alignment decides which kernels are fast."""
     most_gpu_flops: float
     most_elements: float = inf
-    """Of the inputs or the output. The reference is slow beyond."""
+    """The largest input or output. Beyond this the reference is slow."""
 
 
 def synthetic_problems(
     op_type: str, *, on_host: bool, count: int | None = None, seed: int = 0, kind: str | None = None
-) -> list[Problem]:
+) -> list[Sizes]:
     """Draws distinct problems of sizes that suit the device. `kind` keeps one part of the mix."""
     op = OPS[op_type]
     shapes = _SHAPES[op_type]
@@ -53,7 +54,7 @@ def synthetic_problems(
     draws = [draw for name, (draw, n) in mix.items() if kind in (None, name) for _ in range(n)]
     least, most = _HOST_FLOPS if on_host else (1e5, shapes.most_gpu_flops)
     random = Random(seed)
-    problems: dict[tuple[int, ...], Problem] = {}
+    problems: dict[tuple[int, ...], Sizes] = {}
     while len(problems) < (count or (160 if on_host else 500)):
         problem = random.choice(draws)(random)
         if any(bad for bad, _ in op.faults(problem)) or not least <= op.flops(problem) <= most:
@@ -63,7 +64,7 @@ def synthetic_problems(
     return list(problems.values())
 
 
-def varied(op_type: str, problem: Problem, random: Random) -> Problem:
+def varied(op_type: str, problem: Sizes, random: Random) -> Sizes:
     """Changes each of a problem's sizes by up to a half, and keeps the alignment that matters."""
     changed = dict(problem)
     for name in OPS[op_type].sizes:
@@ -77,7 +78,7 @@ def _between(random: Random, low: int, high: int, multiple: int = 1) -> int:
     return max(multiple, round(exp(random.uniform(log(low), log(high))) / multiple) * multiple)
 
 
-def _llm_layer(random: Random) -> Problem:
+def _llm_layer(random: Random) -> Sizes:
     hidden, wide = random.choice(_LLM_WIDTHS)
     shards = random.choice((1, 1, 2, 4, 8))
     attention = ((3 * hidden // shards, hidden), (hidden, hidden // shards))
@@ -87,12 +88,12 @@ def _llm_layer(random: Random) -> Problem:
     return {"m": tokens, "n": n, "k": k}
 
 
-def _general_gemm(random: Random) -> Problem:
+def _general_gemm(random: Random) -> Sizes:
     multiple = random.choice((8, 32, 64, 128))
     return {name: _between(random, 32, 12288, multiple) for name in "mnk"}
 
 
-def _edge_gemm(random: Random, most: int = 4096) -> Problem:
+def _edge_gemm(random: Random, most: int = 4096) -> Sizes:
     """Draws sizes just off a tile boundary, and sizes that defeat wide loads."""
     problem = {name: _between(random, 32, most, 64) for name in "mnk"}
     for name in random.sample("mnk", random.randint(1, 3)):
@@ -100,7 +101,7 @@ def _edge_gemm(random: Random, most: int = 4096) -> Problem:
     return problem
 
 
-def _small_gemm(random: Random) -> Problem:
+def _small_gemm(random: Random) -> Sizes:
     multiple = random.choice((1, 4, 16))
     return {
         "m": _between(random, 1, 384),
@@ -119,7 +120,7 @@ def _conv(
     stride: int = 1,
     dilation: int = 1,
     padded: bool = True,
-) -> Problem:
+) -> Sizes:
     dilation = dilation if taps > 1 else 1
     problem = {"N": batch, "C": channels[0], "K": channels[1], "Hi": size[0], "Wi": size[1]}
     problem |= {"Y": taps, "X": taps, "G": groups}
@@ -127,7 +128,7 @@ def _conv(
     return problem | {f"{name}_{axis}": value for name, value in options.items() for axis in "hw"}
 
 
-def _cnn_layer(random: Random) -> Problem:
+def _cnn_layer(random: Random) -> Sizes:
     size, width = random.choice(_CNN_STAGES)
     batch = 2 ** random.randint(0, 7)
     stride = random.choice((1, 1, 1, 2))
@@ -145,7 +146,7 @@ def _cnn_layer(random: Random) -> Problem:
 
 def _general_conv(
     random: Random, multiple: int = 8, most: tuple[int, int, int] = (64, 512, 128)
-) -> Problem:
+) -> Sizes:
     batch, channels, size = most
     groups = random.choice((1, 1, 1, 2, 4, 8))
     side = _between(random, 7, size)
@@ -163,9 +164,9 @@ def _general_conv(
 
 
 def _batched(mix: Mix) -> Mix:
-    """Gives each problem of a GEMM mix a batch count."""
+    """Adds a batch count to each problem of a GEMM mix."""
 
-    def batch(draw: Callable[[Random], Problem], random: Random) -> Problem:
+    def batch(draw: Callable[[Random], Sizes], random: Random) -> Sizes:
         return draw(random) | {"batch_count": 2 ** random.randint(1, 6)}
 
     return {kind: (partial(batch, draw), weight) for kind, (draw, weight) in mix.items()}

@@ -10,11 +10,10 @@ from typing import NamedTuple
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.problems.kinds import BATCHED, CALL_COLUMNS, Kind
 from kernel_pipeline.problems.problem_set import Cell, Details, ProblemSet, as_cell
-from kernel_pipeline.runtime.names.hipblaslt import call_fields
-from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.runtime.ops import CONV, OPS
-from kernel_pipeline.runtime.ops import CONV_AXES
 from kernel_pipeline.runtime.dtypes import pair_type
+from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.names.hipblaslt import call_fields
+from kernel_pipeline.runtime.ops import CONV, CONV_AXES, OPS
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.values import Value, typed
 
@@ -183,17 +182,3 @@ def _check(op_type: str, fields: Mapping[str, int]) -> None:
     for is_wrong, reason in OPS[op_type].faults(fields):
         if is_wrong:
             raise ValueError(reason)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Kind': ('kernel_pipeline.problems.kinds', 'Kind')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.problems.kinds import Kind as Kind  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -7,13 +7,12 @@ from typing import Literal
 from kernel_pipeline.common.files import stat_key
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.adapters import damage_of, version_numbers
+from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.feedback import feedback_files
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.versions import version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline.workspace.cache import CacheEntry
 
 PICTURE_FILE = "comparison.png"
 
@@ -53,22 +52,3 @@ def comparison_picture(workspace: Workspace, state: ModelState) -> bytes | None:
     if entry and entry.is_current() and (entry.folder / PICTURE_FILE).exists():
         return (entry.folder / PICTURE_FILE).read_bytes()
     return None
-
-
-def comparison_path(workspace: Workspace, key: str, suffix: str) -> Path:  # TEMPORARY
-    return workspace.root / "cache" / "comparisons" / key / f"comparison{suffix}"
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'read_comparison': ('kernel_pipeline.pipeline.comparisons', 'read_comparison'), 'stamp_of': ('kernel_pipeline.workspace.comparisons', 'setting_digest')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.comparisons import read_comparison as read_comparison  # noqa: F401, F811
-    from kernel_pipeline.workspace.comparisons import setting_digest as stamp_of  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -52,11 +52,11 @@ _TUNABLEOP_TYPE = re.compile(r"[A-Za-z0-9]+(?:_e[0-9]m[0-9][a-z]*(?:_x2)?)?")
 
 def _from_command(command: str) -> list[LoggedCall]:
     flags = flags_of(command).items()
-    given = _named(
+    options = _named(
         (flag.lstrip("-"), value or "1" * is_call_column(flag)) for flag, value in flags
     )  # a bare switch is on
     defaults = {"precision": "f32_r" if command.startswith("rocblas") else "f16_r"}
-    return [_call(defaults | {"transa": "N", "transb": "N"} | given)]
+    return [_call(defaults | {"transa": "N", "transb": "N"} | options)]
 
 
 def _from_profile(entry: str) -> list[LoggedCall]:
@@ -88,7 +88,7 @@ def _take_tables(lines: Lines, builder: ProblemSetBuilder) -> Lines:
 
 
 def _is_header(line: str) -> bool:
-    """Tells a tool's own header. In a user's table, transA need not mean column-major."""
+    """Whether a line is a tool's header. In a user's table, transA need not mean column-major."""
     if "trans" not in line.lower():
         return False
     names = set(_row(line, line))
@@ -108,25 +108,25 @@ def _named(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {_SPELLINGS.get(name.lower(), name.lower()): value for name, value in pairs}
 
 
-def _call(given: Mapping[str, str]) -> LoggedCall:
-    function = given.get("function", "matmul")
+def _call(options: Mapping[str, str]) -> LoggedCall:
+    function = options.get("function", "matmul")
     if not (gemm := _GEMM.fullmatch(function)):
         raise UnsupportedCall(function[:40])
-    if given.get("grouped_gemm", "0").lower() not in ("0", "false"):
+    if options.get("grouped_gemm", "0").lower() not in ("0", "false"):
         raise UnsupportedCall("a grouped GEMM")
-    transposes = given.get("transa", "?") + given.get("transb", "?")
+    transposes = options.get("transa", "?") + options.get("transb", "?")
     if not re.fullmatch("(?i)[NTC]{2}", transposes):
         raise ValueError("transA and transB must each be N or T")
-    usual = gemm[1] or given.get("precision") or given.get("dtype", "")
-    a, b = (blas_dtype(given.get(name) or usual) for name in ("a_type", "b_type"))
-    m, n, k = (integer_in(given, name) for name in "mnk")
-    problem = column_major_gemm(m, n, k, integer_in(given, "batch_count", 1), (a, b), transposes)
-    if isnan(count := count_in(given.get("call_count", "1"))):
-        raise ValueError(f"call_count must be a number from 0, not {given['call_count'][:40]!r}")
-    index = given.get("solution_index", "")
+    default_dtype = gemm[1] or options.get("precision") or options.get("dtype", "")
+    a, b = (blas_dtype(options.get(name) or default_dtype) for name in ("a_type", "b_type"))
+    m, n, k = (integer_in(options, name) for name in "mnk")
+    problem = column_major_gemm(m, n, k, integer_in(options, "batch_count", 1), (a, b), transposes)
+    if isnan(count := count_in(options.get("call_count", "1"))):
+        raise ValueError(f"call_count must be a number from 0, not {options['call_count'][:40]!r}")
+    index = options.get("solution_index", "")
     # 0 and -1 stand for the library's own choice.
-    pick = given.get("kernel_name") or ("" if index in ("0", "-1") else index)
-    return LoggedCall(as_called(problem, {**given, **paddings(given)}), count, pick)
+    pick = options.get("kernel_name") or ("" if index in ("0", "-1") else index)
+    return LoggedCall(as_called(problem, {**options, **paddings(options)}), count, pick)
 
 
 def _from_tunableop(line: str) -> list[LoggedCall]:
@@ -144,11 +144,11 @@ def _from_tunableop(line: str) -> list[LoggedCall]:
     m, n, k, batch = (int(sizes[name] or 1) for name in ("m", "n", "k", "batch"))
     problem = column_major_gemm(m, n, k, batch, (a, b), sizes["transa"] + sizes["transb"])
     bias = types[-1] if "AndBias" in name else sizes["bias_type"] or ""
-    given = {"d_type": types[-1], "bias": bias, "bias_type": bias}
-    given["compute_type"] = "xf32_r" if is_tf32 else ""
+    options = {"d_type": types[-1], "bias": bias, "bias_type": bias}
+    options["compute_type"] = "xf32_r" if is_tf32 else ""
     if op["scaled"]:
-        given["scales"] = "vector" if sizes["rowwise"] == "1" else "scalar"
-    problem = as_called(problem, given | paddings(sizes.groupdict("")))
+        options["scales"] = "vector" if sizes["rowwise"] == "1" else "scalar"
+    problem = as_called(problem, options | paddings(sizes.groupdict("")))
     pick = "" if pick.startswith("BLAS_PARAMS") else pick
     return [LoggedCall(problem, 1, pick, {"signature": f"{name},{params}"})]
 

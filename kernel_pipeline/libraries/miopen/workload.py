@@ -59,41 +59,44 @@ _KEY_LINE = re.compile(rf"(?m)^[ \t\"]*{KEY}[ \t\"]*(=|$)")
 
 
 def from_command(command: str) -> list[LoggedCall]:
-    """Gives a call for each direction that the command runs."""
-    what = command.split()[1]
-    if not what.startswith("conv"):
-        raise UnsupportedCall(f"MIOpenDriver {what[:40]}")
+    """Returns a call for each direction that the command runs."""
+    driver = command.split()[1]
+    if not driver.startswith("conv"):
+        raise UnsupportedCall(f"MIOpenDriver {driver[:40]}")
     flags = ((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
-    given = {_LONG.get(name, name): value for name, value in flags}
-    axes = integer_in(given, "spatial_dim", 2)
-    mask = integer_in(given, "forw", 0) or 7
+    options = {_LONG.get(name, name): value for name, value in flags}
+    axes = integer_in(options, "spatial_dim", 2)
+    mask = integer_in(options, "forw", 0) or 7
     if axes not in (2, 3) or not 0 < mask <= 7:
         raise ValueError("spatial_dim must be 2 or 3, and forw from 0 to 7")
-    used = (*_FLAGS, *_DEPTH_FLAGS) if axes == 3 else _FLAGS
-    fields = {name: integer_in(given, long, default) for name, long, _, default in used}
-    usual = "nchw" if axes == 2 else "ncdhw"
-    layouts = (given.get(f"{tensor}_layout") or usual for tensor in ("in", "fil", "out"))
+    flag_table = (*_FLAGS, *_DEPTH_FLAGS) if axes == 3 else _FLAGS
+    fields = {name: integer_in(options, long, default) for name, long, _, default in flag_table}
+    default_layout = "nchw" if axes == 2 else "ncdhw"
+    layouts = (options.get(f"{tensor}_layout") or default_layout for tensor in ("in", "fil", "out"))
     layout = one_layout("-".join(layouts).lower())
-    dtype = canonical_dtype(what.removeprefix("conv") or "fp32")
+    dtype = canonical_dtype(driver.removeprefix("conv") or "fp32")
     directions = [name for bit, name in enumerate(DIRECTIONS) if mask >> bit & 1]
-    if given.get("mode") == "trans":
-        extra = {axis: integer_in(given, f"trans_output_pad_{axis}", 0) for axis in "dhw"[-axes:]}
+    if options.get("mode") == "trans":
+        output_pads = {
+            axis: integer_in(options, f"trans_output_pad_{axis}", 0) for axis in "dhw"[-axes:]
+        }
         return [
-            LoggedCall(transposed_convolution(d, dtype, layout, fields, extra)) for d in directions
+            LoggedCall(transposed_convolution(d, dtype, layout, fields, output_pads))
+            for d in directions
         ]
-    fields |= _padding(fields, given.get("pad_mode"))
-    return [LoggedCall(convolution(each, dtype, layout, fields)) for each in directions]
+    fields |= _padding(fields, options.get("pad_mode"))
+    return [LoggedCall(convolution(direction, dtype, layout, fields)) for direction in directions]
 
 
 def as_command(fields: Mapping[str, int], variant: str, dtype: str, layout: str) -> str | None:
-    """Undoes `from_command`. None for a type or a layout that the driver cannot be given."""
+    """The inverse of `from_command`. Returns None if the driver lacks the type or the layout."""
     if dtype not in _DRIVERS or not re.fullmatch(r"[a-z]+(-[a-z]+-[a-z]+)?", layout):
         return None
     is_3d = "d" in layout
     flags = {long: fields[name] for name, long, _, _ in (*_FLAGS, *_DEPTH_FLAGS * is_3d)}
     layouts = zip(("in", "fil", "out"), layout.upper().split("-") * 3, strict=False)
     words = [f"--{name} {value}" for name, value in flags.items()]
-    words += [f"--{tensor}_layout {own}" for tensor, own in layouts]
+    words += [f"--{tensor}_layout {tensor_layout}" for tensor, tensor_layout in layouts]
     words += [f"--spatial_dim {2 + is_3d}", f"--forw {1 << list(DIRECTIONS).index(variant)}"]
     return " ".join(["MIOpenDriver", _DRIVERS[dtype], *words])
 
@@ -124,8 +127,8 @@ def _take_keys(lines: Lines, builder: ProblemSetBuilder) -> Lines:
 
 
 def _padding(fields: Mapping[str, int], mode: str | None) -> dict[str, int]:
-    """Gives the pads that `--pad_mode same` or `valid` puts in place of those given."""
-    axes = [each for each in CONV_AXES if each[0] in fields]
+    """Returns the pads that `--pad_mode same` or `valid` puts in place of the flags' values."""
+    axes = [axis_names for axis_names in CONV_AXES if axis_names[0] in fields]
     if mode not in ("same", "valid") or any(fields[f"dilation_{a}"] != 1 for _, _, a in axes):
         return {}
     pads = {}

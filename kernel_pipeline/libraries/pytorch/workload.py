@@ -127,7 +127,7 @@ def events_in(path: Path) -> Iterator[Any]:
 
 
 def _count_calls(path: Path) -> list[tuple[_Op, int]]:
-    """Counts each distinct op. Of an event it keeps four numbers, so memory stays small."""
+    """Counts each distinct op. Only four numbers of an event are held, so memory stays small."""
     numbers: dict[str, int] = {}
     ops: list[_Op] = []
     threads: dict[str, int] = {}
@@ -185,20 +185,20 @@ def _problems(op: _Op) -> list[Problem]:
 
 
 def _paddings(op: _Op, a: int) -> dict[str, str]:
-    """Tells how far each operand's leading dimension is above that of a dense one."""
-    found = {}
+    """Returns how far each operand's leading dimension exceeds that of a dense operand."""
+    pads = {}
     operands = [_strides(op, place) for place in (a, a + 1)]
     # In BLAS's terms, the two operands change places.
     for place, name in enumerate(("ldb_pad", "lda_pad")):
         inner, outer = (-1, -2) if layout_of_strides(*operands)[place] == "r" else (-2, -1)
         strides, dense = operands[place], int(op.dims[a + place][inner])
         if strides[inner] == 1 and strides[outer] > dense:  # else PyTorch makes a dense copy
-            found[name] = str(strides[outer] - dense)
-    return found
+            pads[name] = str(strides[outer] - dense)
+    return pads
 
 
 def _epilogue(op: _Op) -> dict[str, str]:
-    """Gives what a GEMM's other inputs say, under hipblaslt-bench's names."""
+    """Returns the options that a GEMM's other inputs imply, under hipblaslt-bench's names."""
     values = dict(enumerate(op.values or []))
     if op.name == "_scaled_mm" and len(op.dims) > 4:
         scales = "scalar" if prod(op.dims[2]) * prod(op.dims[3]) == 1 else "vector"
@@ -210,10 +210,10 @@ def _epilogue(op: _Op) -> dict[str, str]:
         }
     if "addmm" not in op.name or len(op.dims[0]) != 1:
         return {}
-    found = {"bias": "1", "bias_type": _dtype(op, 0)}
+    options = {"bias": "1", "bias_type": _dtype(op, 0)}
     if op.name == "_addmm_activation":
-        found["activation"] = "gelu" if values.get(5) == "True" else "relu"
-    return found
+        options["activation"] = "gelu" if values.get(5) == "True" else "relu"
+    return options
 
 
 def _gemm(op: _Op, a: int) -> Problem:
@@ -238,7 +238,9 @@ def _convolutions(op: _Op) -> list[Problem]:
     is_transposed = values[3] == "True"
     fields = {"N": batch, "C": channels, "K": second * groups if is_transposed else first}
     fields |= {"G": groups, "Hi": 1, "Y": 1}
-    stride, pad, dilation, extra = (_by_axis(values[place], len(sizes)) for place in (0, 1, 2, 4))
+    stride, pad, dilation, output_pads = (
+        _by_axis(values[place], len(sizes)) for place in (0, 1, 2, 4)
+    )
     for (size, tap, axis), extent, count in zip(CONV_AXES[-len(sizes) :], sizes, taps, strict=True):
         fields |= {size: extent, tap: count, f"stride_{axis}": stride[axis]}
         fields |= {f"pad_{axis}": pad[axis], f"dilation_{axis}": dilation[axis]}
@@ -249,18 +251,21 @@ def _convolutions(op: _Op) -> list[Problem]:
     dtype = _dtype(op, image)
     layout = _memory_format(op, image)
     if is_transposed:
-        return [transposed_convolution(each, dtype, layout, fields, extra) for each in directions]
-    return [convolution(each, dtype, layout, fields) for each in directions]
+        return [
+            transposed_convolution(direction, dtype, layout, fields, output_pads)
+            for direction in directions
+        ]
+    return [convolution(direction, dtype, layout, fields) for direction in directions]
 
 
 def _by_axis(text: str, count: int) -> dict[str, int]:
     """Reads `[2, 1]`. One number stands for every axis."""
-    numbers = [int(each) for each in re.findall("-?[0-9]+", text)]
+    numbers = [int(number) for number in re.findall("-?[0-9]+", text)]
     return dict(zip("dhw"[-count:], numbers * count if len(numbers) == 1 else numbers, strict=True))
 
 
 def _memory_format(op: _Op, image: int) -> str:
-    """Tells the layout that runs: channels come last if they do in the image or in the weights."""
+    """Infers the layout that runs: channels come last if they do in the image or the weights."""
     if not op.strides:
         return ""
     tensors = [([*map(int, op.dims[place])], _strides(op, place)) for place in (image, image + 1)]
@@ -273,7 +278,7 @@ def _memory_format(op: _Op, image: int) -> str:
 
 
 def _strides(op: _Op, place: int) -> list[int]:
-    return [int(each) for each in op.strides[place]]
+    return [int(stride) for stride in op.strides[place]]
 
 
 def _dtype(op: _Op, place: int) -> str:

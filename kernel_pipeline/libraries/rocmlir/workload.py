@@ -16,28 +16,30 @@ _ENTRY = r"(?<![^\t])(?:conv\w* -F |-t \w+ (?=[^\t]*-trans[AQ][ =](?:true|false)
 
 def _from_entry(line: str) -> list[LoggedCall]:
     vector, pick, *_ = (line + "\t").split("\t")
-    given = dict(re.findall(r"(?<!\S)-+(\w+)[ =]([^\s-]\S*)", vector))
-    if {"transQ", "transC", "gemmO"} & given.keys() or "-scaledGemm" in vector:
+    options = dict(re.findall(r"(?<!\S)-+(\w+)[ =]([^\s-]\S*)", vector))
+    if {"transQ", "transC", "gemmO"} & options.keys() or "-scaledGemm" in vector:
         raise UnsupportedCall("a fused or scaled op of rocMLIR")
     if vector.startswith("conv"):
-        return _convolutions(vector, given, pick)
-    layout = "".join("c" if given.get(f"trans{x}") == "true" else "r" for x in "ABO")
-    m, n, k = (integer_in(given, name) for name in "mnk")
-    problem = gemm(m, n, k, integer_in(given, "g", 1), canonical_dtype(given.get("t", "")), layout)
-    if out := given.get("out_datatype"):
+        return _convolutions(vector, options, pick)
+    layout = "".join("c" if options.get(f"trans{x}") == "true" else "r" for x in "ABO")
+    m, n, k = (integer_in(options, name) for name in "mnk")
+    problem = gemm(
+        m, n, k, integer_in(options, "g", 1), canonical_dtype(options.get("t", "")), layout
+    )
+    if out := options.get("out_datatype"):
         problem = problem._replace(fields=(*problem.fields, ("out_dtype", canonical_dtype(out))))
     return [LoggedCall(problem, pick=pick)]
 
 
-def _convolutions(vector: str, given: dict[str, str], pick: str) -> list[LoggedCall]:
+def _convolutions(vector: str, options: dict[str, str], pick: str) -> list[LoggedCall]:
     """Reads MIOpenDriver's flags, whose layouts call the filters N and the output's channels C."""
-    image, weights, out = (given.get(flag, "NCHW").upper() for flag in "IfO")
+    image, weights, out = (options.get(flag, "NCHW").upper() for flag in "IfO")
     layout = "-".join(map(axes_of, (image, weights.replace("N", "K"), out.replace("C", "K"))))
-    found = []
+    calls = []
     for call in miopen.from_command(f"MIOpenDriver {vector}"):
         kind = call.problem.kind._replace(layout=USUAL_LAYOUTS.get(layout, layout))
-        found.append(LoggedCall(call.problem._replace(kind=kind), pick=pick))
-    return found
+        calls.append(LoggedCall(call.problem._replace(kind=kind), pick=pick))
+    return calls
 
 
 READERS = WorkloadReaders(entries=(LogEntryReader(_ENTRY, _from_entry),))

@@ -1,10 +1,9 @@
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'own_shares': ('kernel_pipeline.pipeline.workload', 'workload_shares'), 'workload_findings': ('kernel_pipeline.pipeline.workload', 'workload_findings')}
+_FORWARDS = {'workload_findings': ('kernel_pipeline.pipeline.workload', 'workload_findings')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.workload import workload_shares as own_shares  # noqa: F401, F811
     from kernel_pipeline.pipeline.workload import workload_findings as workload_findings  # noqa: F401, F811
 else:
     def __getattr__(name: str) -> object:
