@@ -43,9 +43,9 @@ def table(trained, tmp_path):
 def scored(tmp_path):
     def run(table, *flags):
         table.to_csv(tmp_path / "t.csv", index=False)
-        found = call("evaluate", tmp_path / "t.csv", "--json", *flags)
-        assert found.code == 0, found.err
-        return json.loads(found.out)
+        called = call("evaluate", tmp_path / "t.csv", "--json", *flags)
+        assert called.code == 0, called.err
+        return json.loads(called.out)
 
     return run
 
@@ -57,13 +57,13 @@ def picks_of(table, version=None):
 
 def by_hand(table, picks):
     best = table.groupby(FIELDS)["latency_ms"].transform("min")
-    own = table.assign(best=best).merge(picks)
-    efficiency = own["best"] / own["latency_ms"]
+    picked = table.assign(best=best).merge(picks)
+    efficiency = picked["best"] / picked["latency_ms"]
     return {
         "efficiency_mean": efficiency.mean(),
         "efficiency_p10": efficiency.quantile(0.1),
-        "total_ms": (own["calls"] * own["latency_ms"]).sum(),
-        "oracle_ms": (own["calls"] * own["best"]).sum(),
+        "total_ms": (picked["calls"] * picked["latency_ms"]).sum(),
+        "oracle_ms": (picked["calls"] * picked["best"]).sum(),
     }
 
 
@@ -73,28 +73,32 @@ def agrees(result, expected):
 
 def test_the_figures_agree_with_sums_by_hand_and_nothing_is_stored(table, scored, tmp_path):
     before = checksums(tmp_path / "workspace")
-    found = scored(
+    figures = scored(
         table, "--version", 1, "--version", 2, "--baseline", SHIPPED, "--weight", "calls"
     )
     assert checksums(tmp_path / "workspace") == before
-    first, second, baseline = found["results"]
-    assert [each["name"] for each in found["results"]] == ["version 1", "version 2", "baseline"]
+    first, second, baseline = figures["results"]
+    assert [result["name"] for result in figures["results"]] == [
+        "version 1",
+        "version 2",
+        "baseline",
+    ]
     shipped = by_hand(table, pd.DataFrame({"kernel": [SHIPPED]}))
     assert agrees(first, by_hand(table, picks_of(table, 1)) | {"in_training": 10, "untimed": 0})
     assert agrees(second, by_hand(table, picks_of(table, 2)) | {"in_training": 20})
     assert agrees(baseline, shipped)
-    assert agrees(found, {"problems": 40, "oracle_ms": shipped["oracle_ms"], "in_training": 20})
+    assert agrees(figures, {"problems": 40, "oracle_ms": shipped["oracle_ms"], "in_training": 20})
     assert second["speedup"] == pytest.approx(shipped["total_ms"] / second["total_ms"])
     assert second["speedup_interval"][0] < second["speedup"] < second["speedup_interval"][1]
     new = table.tail(360)
-    assert found["unseen"]["problems"] == 20
-    assert agrees(found["unseen"]["results"][1], by_hand(new, picks_of(new, 2)))
+    assert figures["unseen"]["problems"] == 20
+    assert agrees(figures["unseen"]["results"][1], by_hand(new, picks_of(new, 2)))
 
     selectors = [Selector.load(version=number) for number in (1, 2)]
     for frame in (table, read(tmp_path / "t.csv", device="mi300x")):
-        assert evaluate(selectors, frame, baseline=SHIPPED, weight="calls") == found
+        assert evaluate(selectors, frame, baseline=SHIPPED, weight="calls") == figures
     by_row = evaluate(selectors, table.drop(columns="calls"), SHIPPED, table["calls"].to_numpy())
-    assert by_row == found
+    assert by_row == figures
     assert by_row.table["weight"] @ by_row.table["baseline ms"] == pytest.approx(
         shipped["total_ms"]
     )
@@ -102,27 +106,33 @@ def test_the_figures_agree_with_sums_by_hand_and_nothing_is_stored(table, scored
 
 @pytest.mark.renders
 def test_untimed_and_failed_picks_are_counted_and_regressions_lead(table, scored, tmp_path):
-    own = table.reset_index().merge(picks_of(table)).query("kernel != @SHIPPED")["index"].tolist()
-    table = table.assign(is_valid=table.index != own[0]).drop(own[1:4])
-    table.loc[own[4], "latency_ms"] *= 50
+    picked = (
+        table.reset_index().merge(picks_of(table)).query("kernel != @SHIPPED")["index"].tolist()
+    )
+    table = table.assign(is_valid=table.index != picked[0]).drop(picked[1:4])
+    table.loc[picked[4], "latency_ms"] *= 50
     result, _ = scored(table, "--baseline", SHIPPED, "--weight", "calls")["results"]
     expected = by_hand(table[table["is_valid"]], picks_of(table))
     assert agrees(result, {"untimed": 3, "failed": 1, "compared": 36})
     assert result["total_ms"] == pytest.approx(expected["total_ms"])
     assert result["efficiency_mean"] == pytest.approx(expected["efficiency_mean"] * 36 / 37)
     assert len(result["untimed_picks"]) == 3
-    whole = scored(table, "--weight", "calls")["oracle_ms"]
-    assert result["left_out_share"] == pytest.approx(1 - expected["oracle_ms"] / whole)
+    total = scored(table, "--weight", "calls")["oracle_ms"]
+    assert result["left_out_share"] == pytest.approx(1 - expected["oracle_ms"] / total)
     failed, slow = result["regressions"][:2]
     assert failed["ms"] is None
-    assert slow["problem"] == "m={m},n={n},k={k}".format(**table.loc[own[4]])
+    assert slow["problem"] == "m={m},n={n},k={k}".format(**table.loc[picked[4]])
 
-    files = ["--plot", tmp_path / "p.png", "--output", tmp_path / "each.csv"]
+    files = ["--plot", tmp_path / "p.png", "--output", tmp_path / "scores.csv"]
     shown = call("evaluate", tmp_path / "t.csv", "--baseline", SHIPPED, "--weight", "calls", *files)
-    for said in ("cannot run", "a total leaves out", "20 of the 40 problems were in the training"):
-        assert said in shown.out
+    for message in (
+        "cannot run",
+        "a total leaves out",
+        "20 of the 40 problems were in the training",
+    ):
+        assert message in shown.out
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert pd.read_csv(tmp_path / "each.csv")["version 2 ms"].isna().sum() == 3
+    assert pd.read_csv(tmp_path / "scores.csv")["version 2 ms"].isna().sum() == 3
 
 
 def test_a_column_that_tells_kernels_apart_splits_no_problem(table, scored):
@@ -138,12 +148,12 @@ def test_a_workload_weights_its_own_problems(table, scored, tmp_path):
         for m, n, k, calls in [*used[[*FIELDS, "calls"]].drop_duplicates().to_numpy(), (1, 2, 3, 101)]
     ]  # fmt: skip
     (tmp_path / "log.yaml").write_text("".join(lines * 2))
-    found = scored(table.drop(columns="calls"), "--workload", tmp_path / "log.yaml")
-    assert found["problems"] == 3
+    figures = scored(table.drop(columns="calls"), "--workload", tmp_path / "log.yaml")
+    assert figures["problems"] == 3
     assert agrees(
-        found["results"][0], by_hand(used.assign(calls=2 * used["calls"]), picks_of(used))
+        figures["results"][0], by_hand(used.assign(calls=2 * used["calls"]), picks_of(used))
     )
-    assert "lacks 1 of the workload's 4 problems, with 25.0% of their calls" in found["notes"][0]
+    assert "lacks 1 of the workload's 4 problems, with 25.0% of their calls" in figures["notes"][0]
 
 
 def test_a_baseline_in_every_form(table, scored, tmp_path):
@@ -189,9 +199,9 @@ def test_the_exported_header_is_compiled_and_scored(table, scored, tmp_path):
 )
 def test_a_mistake_is_named(table, tmp_path, change, flags, cause):
     table.assign(**change).to_csv(tmp_path / "t.csv", index=False)
-    found = call("evaluate", tmp_path / "t.csv", *flags)
-    assert found.code
-    assert cause in found.err
+    called = call("evaluate", tmp_path / "t.csv", *flags)
+    assert called.code
+    assert cause in called.err
 
 
 def test_a_table_of_another_device_is_scored_with_a_warning(table):
@@ -203,7 +213,7 @@ def test_a_table_of_another_device_is_scored_with_a_warning(table):
 
 def test_a_version_of_the_first_release_knows_its_training_problems(tmp_path):
     root = unpack_workspace(1, tmp_path)
-    path = max((root / "inbox").rglob("*.csv"), key=lambda each: each.stat().st_size)
+    path = max((root / "inbox").rglob("*.csv"), key=lambda file: file.stat().st_size)
     assert evaluate(Selector.load(), path)["in_training"] > 0
     Selector.load().save(tmp_path / "model")
     assert evaluate(Selector.from_file(tmp_path / "model"), path)["in_training"] is None
@@ -214,7 +224,9 @@ def test_the_interval_of_a_speedup_holds_the_true_one(count):
     random = np.random.default_rng(0)
     below = random.lognormal(0, 1, (150, count))
     above = below * random.lognormal(0.2, 0.3, below.shape)
-    found = np.array([interval_of_ratio(a, b, 0.015) for a, b in zip(above, below, strict=True)])
+    intervals = np.array(
+        [interval_of_ratio(a, b, 0.015) for a, b in zip(above, below, strict=True)]
+    )
     true = np.exp(0.2 + 0.3**2 / 2)
-    assert ((found[:, 0] < true) & (true < found[:, 1])).mean() > 0.92
-    assert np.median(found[:, 1] / found[:, 0]) < 1 + 3.5 / np.sqrt(count)
+    assert ((intervals[:, 0] < true) & (true < intervals[:, 1])).mean() > 0.92
+    assert np.median(intervals[:, 1] / intervals[:, 0]) < 1 + 3.5 / np.sqrt(count)

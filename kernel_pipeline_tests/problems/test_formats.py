@@ -1,3 +1,5 @@
+"""Every format of a workload, through the `workload` command."""
+
 import gzip
 import json
 import re
@@ -60,10 +62,10 @@ def test_each_option_of_a_blas_call_makes_another_problem(listed):
     others += "|--lda 72|--ldb 72|--ldd 72|--scaleA 3|--scaleB 3"
     options = others.split("|") + [f"--scaleA {n} --scaleB {n}" for n in (*range(1, 9), 1001)]
     plain = ["", "--alpha 2", "--rotating 512 --flush", "--bias_type f32_r --aux_type f32_r"]
-    found = listed("".join(f"hipblaslt-bench -m 64 -n 64 -k 64 {o}\n" for o in plain + options))
-    assert found.table["count"].tolist() == [len(plain)] + [1] * len(options)
-    assert not found.err.count("warning")
-    assert listed(found.out).out == found.out
+    listing = listed("".join(f"hipblaslt-bench -m 64 -n 64 -k 64 {o}\n" for o in plain + options))
+    assert listing.table["count"].tolist() == [len(plain)] + [1] * len(options)
+    assert not listing.err.count("warning")
+    assert listed(listing.out).out == listing.out
 
 
 def test_a_scaled_product_is_the_same_problem_in_a_trace_and_in_tunableops_list(listed):
@@ -71,8 +73,8 @@ def test_a_scaled_product_is_the_same_problem_in_a_trace_and_in_tunableops_list(
     scaled = event("_scaled_mm", dims, [[32, 1], [1, 32]], values=[*[""] * 6, "15", "False"])
     scaled["args"]["Input type"] = [*["c10::Float8_e4m3fn"] * 2, "float", "float", "c10::BFloat16"]
     entry = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN"
-    found = listed(trace(scaled), f"{entry},tn_64_2_32_ld_32_32_64_rw_1_bias_BFloat16\n")
-    assert rows(found, "out_dtype", "scales", "bias_type", "count") == [
+    listing = listed(trace(scaled), f"{entry},tn_64_2_32_ld_32_32_64_rw_1_bias_BFloat16\n")
+    assert rows(listing, "out_dtype", "scales", "bias_type", "count") == [
         ("bf16", "vector", "bf16", 2)
     ]
 
@@ -124,13 +126,13 @@ def test_a_trace_counts_nested_events_once_and_neighbours_each(listed):
         linear(0, 16, 32, ts=300),
         event("scaled_dot_product_attention", [[1, 2, 3, 4]], ts=400),
     ]
-    found = listed(trace(*events))
-    assert rows(found, "op_type", "dtype", "layout", "m", "batch_count", "count") == [
+    listing = listed(trace(*events))
+    assert rows(listing, "op_type", "dtype", "layout", "m", "batch_count", "count") == [
         ("gemm_universal", "fp16", "rcr", 8, 1, 4),
         ("batched_gemm", "fp16", "crr", 4, 3, 1),
     ]
-    assert "1 call of an empty GEMM, 1 call of aten::scaled_dot_product_attention" in found.err
-    assert found.code == 0
+    assert "1 call of an empty GEMM, 1 call of aten::scaled_dot_product_attention" in listing.err
+    assert listing.code == 0
 
 
 def test_backward_and_transposed_convolutions(listed):
@@ -153,10 +155,20 @@ def test_events_are_read_across_the_ends_of_chunks(tmp_path, monkeypatch):
     events = [linear(m, 8, 8) | {"note": "é]}," * m} for m in range(1, 30)]
     path = tmp_path / "trace.json"
     path.write_text(json.dumps({"meta": "x" * 300, "traceEvents": events}, ensure_ascii=False))
-    whole = streams.utf8_chunks
+    real_chunks = streams.utf8_chunks
     for size in (7, 64, 311):
-        monkeypatch.setattr(streams, "utf8_chunks", lambda path, size=size: whole(path, size))
+        monkeypatch.setattr(streams, "utf8_chunks", lambda path, size=size: real_chunks(path, size))
         assert list(workload.events_in(path)) == events
+
+
+@pytest.mark.parametrize(("calls", "counts"), [(3, [3, 0]), (0, [1, 1])])
+def test_miopens_searches_list_a_problem_but_add_no_call(tmp_path, calls, counts):
+    line = "MIOpen(HIP): Command [LogCmd{}Convolution] ./bin/MIOpenDriver conv -n {} -F 1\n"
+    text = line.format("Find", 2) * 2 + line.format("", 2) * calls + line.format("Find", 4)
+    (tmp_path / "app.log").write_text(text)
+    listing = call("workload", tmp_path / "app.log")
+    assert (listing.code, listing.table["N"].tolist()) == (0, [2, 4])
+    assert listing.table["count"].tolist() == counts
 
 
 def test_a_mixed_log_keeps_what_it_can_and_names_the_rest(listed):
@@ -171,22 +183,22 @@ def test_a_mixed_log_keeps_what_it_can_and_names_the_rest(listed):
         "GemmStridedBatchedTunableOp_float_NN,nn_5_6_7_B_8_ld_5_7_5",
         LINEAR["hipBLASLt profile"][:-22],
     ]
-    found = listed("\n".join(lines))
-    assert rows(found, "op_type", "variant", "dtype", "count") == [
+    listing = listed("\n".join(lines))
+    assert rows(listing, "op_type", "variant", "dtype", "count") == [
         ("gemm_universal", "", "fp16", 12),
         ("grouped_conv", "bwd_data", "bf16", 1),
         ("grouped_conv", "bwd_weight", "bf16", 1),
         ("gemm_universal", "", "bf8_fp8", 1),
         ("batched_gemm", "", "fp32", 1),
     ]
-    assert found.code == 1
-    for said in (
+    assert listing.code == 1
+    for message in (
         "calls0: line 6: n must be a whole number, not 'x'",
         "calls0: line 9: it is cut off",
         "passed over 1 line with no call: 1",
         "1 call of axpy, 1 call of MIOpenDriver bnorm",
     ):
-        assert said in found.err
+        assert message in listing.err
 
 
 def test_every_kind_of_line_may_share_one_file(listed):
@@ -195,21 +207,21 @@ def test_every_kind_of_line_may_share_one_file(listed):
         for form, text in (LINEAR | CONVOLUTION).items()
         if not re.match("trace|table|AITER|TraceLens", form)
     ]
-    found = listed("".join(lines))
-    assert sorted(rows(found, "op_type", "count")) == [("gemm_universal", 8), ("grouped_conv", 3)]
-    assert "warning" not in found.err
+    listing = listed("".join(lines))
+    assert sorted(rows(listing, "op_type", "count")) == [("gemm_universal", 8), ("grouped_conv", 3)]
+    assert "warning" not in listing.err
 
 
 def test_a_users_table_with_transposes_is_not_taken_for_column_major(listed):
-    found = listed("m,n,k,transA,transB,calls,split_k\n128,256,512,N,T,1000,4\n")
-    assert rows(found, "m", "n", "split_k", "transB", "count") == [(128, 256, 4, "T", 1000)]
+    listing = listed("m,n,k,transA,transB,calls,split_k\n128,256,512,N,T,1000,4\n")
+    assert rows(listing, "m", "n", "split_k", "transB", "count") == [(128, 256, 4, "T", 1000)]
 
 
 def test_a_table_keeps_fields_of_its_own_and_its_text_stays_text(listed):
-    found = listed('rows,cols,mode,count\n4,8,"=A1",2\n4,8,"=A1","1,500"\n4,9,b,-1\n4,9,b,\n')
-    assert found.out.splitlines()[1:] == [",,,,4,8,'=A1,1502"]
-    assert "line 4: count must be a number from 0, not '-1'" in found.err
-    assert "line 5: count must be" in found.err
+    listing = listed('rows,cols,mode,count\n4,8,"=A1",2\n4,8,"=A1","1,500"\n4,9,b,-1\n4,9,b,\n')
+    assert listing.out.splitlines()[1:] == [",,,,4,8,'=A1,1502"]
+    assert "line 4: count must be a number from 0, not '-1'" in listing.err
+    assert "line 5: count must be" in listing.err
 
 
 @pytest.mark.parametrize(
@@ -229,10 +241,10 @@ def test_a_table_keeps_fields_of_its_own_and_its_text_stays_text(listed):
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(listed, text, cause):
-    found = listed(text)
-    assert (found.code, found.out) == (1, "")
-    assert "calls0: " in found.err
-    assert cause in found.err
+    listing = listed(text)
+    assert (listing.code, listing.out) == (1, "")
+    assert "calls0: " in listing.err
+    assert cause in listing.err
 
 
 @pytest.mark.parametrize(
@@ -250,8 +262,8 @@ def test_a_bad_file_is_named_with_its_cause(listed, text, cause):
     ],
 )
 def test_real_files(shared_data, name, problems, calls):
-    found = call("workload", shared_data / name)
-    assert (found.code, len(found.table), found.table["count"].sum()) == (0, problems, calls)
+    listing = call("workload", shared_data / name)
+    assert (listing.code, len(listing.table), listing.table["count"].sum()) == (0, problems, calls)
 
 
 def test_a_real_trace_and_tunableop_list_of_one_model_agree(shared_data):
@@ -280,5 +292,5 @@ def test_indented_calls_after_a_dash_all_count(listed):
 )
 def test_input_past_a_limit_gets_a_short_true_refusal(listed, monkeypatch, text, cause):
     monkeypatch.setattr("kernel_pipeline.common.limits.MAX_EVENT_BYTES", 2**20)
-    done = listed(text)
-    assert done.code == 1 and cause in done.err and len(done.err) < 300
+    listing = listed(text)
+    assert listing.code == 1 and cause in listing.err and len(listing.err) < 300

@@ -19,8 +19,8 @@ def two_models(tmp_path_factory):
     workspace = configure(Workspace.open(tmp_path_factory.mktemp("two")))
     drop(workspace, "a.csv", timings())
     names = [f"t_{name.split('_')[4]}" for name in KERNELS]
-    said = {"dtype": "bf16", "layout": "rcc", "family": "tensile", "kernel_pattern": PATTERN}
-    drop(workspace, "b.csv", timings(kernels=names), op_type="gemm_universal", **said)
+    sidecar = {"dtype": "bf16", "layout": "rcc", "family": "tensile", "kernel_pattern": PATTERN}
+    drop(workspace, "b.csv", timings(kernels=names), op_type="gemm_universal", **sidecar)
     catch_up(workspace)
     return workspace.root
 
@@ -32,33 +32,34 @@ def mixed(two_models, tmp_path):
     events.append(linear(128, 6400, 512, 200, dtype="c10::BFloat16"))
     events.append(linear(256, 256, 512, 220))
     events.append(event("bmm", [[2, 64, 64]] * 2, [[4096, 64, 1], [4096, 1, 64]], 240))
-    events += [each | {"tid": 2} for each in json.loads(CONVOLUTION["trace"])["traceEvents"]]
+    events += [op | {"tid": 2} for op in json.loads(CONVOLUTION["trace"])["traceEvents"]]
     (tmp_path / "trace.json").write_text(trace(*events))
     return tmp_path / "trace.json"
 
 
 def test_select_answers_each_from_its_model_and_lists_the_rest(mixed):
-    found = call("select", "--problems", mixed)
-    assert found.code == 0
-    assert found.table[["m", "count", "model"]].to_numpy().tolist() == [
+    selected = call("select", "--problems", mixed)
+    assert selected.code == 0
+    assert selected.table[["m", "count", "model"]].to_numpy().tolist() == [
         [128, 6, KEY],
         [128, 1, COLUMN_MAJOR],
         [256, 1, KEY],
     ]
     assert (
-        found.table["kernel"][0] == Selector.load(KEY).best({"m": 128, "n": 6400, "k": 512}).kernel
+        selected.table["kernel"][0]
+        == Selector.load(KEY).best({"m": 128, "n": 6400, "k": 512}).kernel
     )
     mirrored = Selector.load(COLUMN_MAJOR).best({"m": 6400, "n": 128, "k": 512})
-    assert found.table["predicted_ms"][1] == pytest.approx(mirrored.predicted_ms, 1e-5)
-    assert "batched_gemm fp16 rcr (1 problem, 10.0% of the calls)" in found.err
-    assert "grouped_conv forward fp16 nhwc (1 problem, 10.0% of the calls)" in found.err
-    assert "bf16 rcr is taken as the same GEMM in column-major terms" in found.err
-    assert "does not use" not in found.err
+    assert selected.table["predicted_ms"][1] == pytest.approx(mirrored.predicted_ms, 1e-5)
+    assert "batched_gemm fp16 rcr (1 problem, 10.0% of the calls)" in selected.err
+    assert "grouped_conv forward fp16 nhwc (1 problem, 10.0% of the calls)" in selected.err
+    assert "bf16 rcr is taken as the same GEMM in column-major terms" in selected.err
+    assert "does not use" not in selected.err
 
     listing = call("workload", mixed, "--output", mixed.with_name("w.csv"))
     assert f"(2 problems, 70.0% of the calls): {KEY}" in listing.err
     assert "nhwc (1 problem, 10.0% of the calls): no model" in listing.err
-    assert call("select", "--problems", mixed.with_name("w.csv")).table.equals(found.table)
+    assert call("select", "--problems", mixed.with_name("w.csv")).table.equals(selected.table)
 
 
 def test_export_and_sweep_take_one_models_part(mixed):
@@ -89,6 +90,6 @@ def test_a_table_must_say_enough_to_choose_a_model(mixed):
     path.write_text("M,N,K\n128,128,128\n")
     assert call("select", "--problems", path).code == 2
     path.write_text("M,N,K,dtype\n128,128,128,half\n128,128,128,fp8\n")
-    found = call("select", "--problems", path)
-    assert (found.code, list(found.table["model"])) == (1, [KEY])
-    assert "there is no model for fp8 (1 problem, 50.0% of the calls)" in found.err
+    selected = call("select", "--problems", path)
+    assert (selected.code, list(selected.table["model"])) == (1, [KEY])
+    assert "there is no model for fp8 (1 problem, 50.0% of the calls)" in selected.err

@@ -12,7 +12,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline import health, train
+from kernel_pipeline.pipeline import comparisons, train, workload
 from kernel_pipeline.pipeline.gate.contest import is_worse_in_time
 from kernel_pipeline.pipeline.stages import (
     REPORT,
@@ -21,7 +21,9 @@ from kernel_pipeline.pipeline.stages import (
     stale_report,
     unpublished,
 )
+from kernel_pipeline.pipeline.status import read_snapshot, update_report
 from kernel_pipeline.pipeline.validation.validate import validate
+from kernel_pipeline.report.findings import all_findings, run_check
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins.device import NAMES, table
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, model_status
@@ -59,7 +61,7 @@ def time_as(device, truth):
     device.special = lambda problem, kernel: times.get((*problem.values(), kernel))
 
 
-def test_a_shortlist_sweep_gives_measured_picks_and_leaves_the_figures_whole(served, device):
+def test_a_shortlist_sweep_gives_measured_picks_and_no_partial_figures(served, device):
     before = Selector.load()
     problems = name_workload(served, NEW, baseline=SHIPPED)
     wanted = before.rank_many(problems[FIELDS], top=before.shortlist_size).join(
@@ -113,20 +115,21 @@ def test_a_baseline_alone_is_set_against_the_held_out_picks(served):
     assert not unpublished(served)
     run_until(served, REPORT)
     status = model_status()
-    own, baseline = status["comparison"]["held_out"]["results"]
-    assert own["efficiency_mean"] == pytest.approx(status["efficiency_mean"])
+    version, baseline = status["comparison"]["held_out"]["results"]
+    assert version["efficiency_mean"] == pytest.approx(status["efficiency_mean"])
     rest = table().query("kernel == @NAMES[8]").tail(50)
     expected = picks.merge(table())["latency_ms"].sum() + rest["latency_ms"].sum()
     assert baseline["total_ms"] == pytest.approx(expected)
     assert "Held out, with each problem run once, it saves" in call("status").out
     assert "'todya.csv' is no kernel of any model" in call("status").err
-    assert "'todya.csv' is no kernel of any model" in health.unused_baseline(served).warnings[0]
+    (finding,), _ = run_check(read_snapshot(served), "baseline_applies")
+    assert "'todya.csv'" in finding.text
 
 
 def test_the_few_kernels_are_those_for_the_workload(served):
     def chosen(*flags):
-        found = call("export", "--format", "kernel-set", "--output", "-", *flags)
-        return json.loads(found.out)["kernels"], found.err
+        called = call("export", "--format", "kernel-set", "--output", "-", *flags)
+        return json.loads(called.out)["kernels"], called.err
 
     (for_all,), _ = chosen("--top", 1)
     every, _ = chosen()
@@ -194,37 +197,79 @@ def test_validation_takes_the_workloads_heaviest_problems(served, device):
     rows = pd.concat([table().head(36), NEW.head(36)])
     problems = name_workload(served, rows)
     time_as(device, rows)
-    names = {"m={m},n={n},k={k}".format(**each) for each in problems.to_dict("records")}
+    names = {"m={m},n={n},k={k}".format(**row) for row in problems.to_dict("records")}
     key = Selector.load().key
-    found = validate(served, key, Observer(), problems=10)[0]
-    assert (found.from_workload, len(found.results)) == (4, 10)
-    assert {result.problem for result in found.results[:4]} == names
+    verdict = validate(served, key, Observer(), problems=10)[0]
+    assert (verdict.from_workload, len(verdict.results)) == (4, 10)
+    assert {result.problem for result in verdict.results[:4]} == names
     fastest = rows.loc[rows.reset_index(drop=True).groupby(FIELDS)["latency_ms"].idxmin() % 36]
-    assert {result.oracle.kernel for result in found.results[:4]} <= set(fastest["kernel"])
+    assert {result.oracle.kernel for result in verdict.results[:4]} <= set(fastest["kernel"])
     assert validate(served, key, Observer(), sample="fresh", problems=10)[0].from_workload == 2
 
 
 def test_a_workload_that_cannot_be_read_is_named_and_the_served_model_stays(served):
     configure(served, workload={"files": ["gone.json"]})
     drop(served, "b.csv", table(10, seed=1), device="cpu", toolchain="cc 99.0")
-    found = call("run", "--no-validate")
-    assert found.code == 1
-    assert "gone.json: no such file" in found.err
+    called = call("run", "--no-validate")
+    assert called.code == 1
+    assert "gone.json: no such file" in called.err
     assert "gone.json: no such file" in (served.root / "reports" / "report.html").read_text()
     assert call("select", "--problem", "m=128,n=128,k=128").code == 0
     assert model_status()["latest_version"] == 1
 
 
-def test_a_passing_error_is_not_kept_as_the_comparison(served):
+def finding_ids(workspace):
+    return {finding.id for finding in all_findings(read_snapshot(workspace))}
+
+
+def test_a_failure_to_compare_is_shown_but_not_stored(served):
     name_workload(served, table(), baseline=SHIPPED)
     (path,) = served.root.glob("models/*/v1/model/model.kpmodel")
-    whole = path.read_bytes()
-    path.write_bytes(whole[:100])
+    intact = path.read_bytes()
+    path.write_bytes(intact[:100])
+    assert "comparison_failed" in finding_ids(served)
     call("report")
-    path.write_bytes(whole)
+    assert "comparison_failed" in finding_ids(served)
+    assert not list(served.root.glob("cache/comparisons/*/*"))
+    path.write_bytes(intact)
+    assert "comparison_failed" not in finding_ids(served)
     call("report")
-    shown = call("status").out
-    assert "cannot be used" not in shown and "baseline" in shown
+    assert model_status()["comparison"]["served"]["results"][1]["name"] == "baseline"
+
+
+def test_a_refused_baseline_is_shown_everywhere_and_read_once(served, monkeypatch):
+    picks = served.root / "assets_config" / "today.csv"
+    table()[FIELDS].to_csv(picks, index=False)
+    configure(served, workload={"baseline": "today.csv"})
+    assert "it names no kernel" in model_status()["comparison"]["error"]
+    with monkeypatch.context() as patch:
+        patch.delattr(comparisons, "workspace_baseline")
+        assert "comparison_failed" in finding_ids(served)
+        assert "it names no kernel" in update_report(served).read_text()
+    assert not stale_report(served)
+    table().query("kernel == @SHIPPED")[[*FIELDS, "kernel"]].to_csv(picks, index=False)
+    assert stale_report(served)
+    update_report(served)
+    assert model_status()["comparison"]["baselines"] == ["today.csv"]
+
+
+def test_lost_timings_are_a_failure_to_compare(served):
+    name_workload(served, table())
+    for folder in ("inbox", "drops", "normalized"):
+        shutil.rmtree(served.root / folder)
+    assert "comparison_failed" in finding_ids(served)
+
+
+def test_the_workload_comes_back_from_the_cache_as_it_was_read(served, monkeypatch):
+    (served.root / "assets_config" / "calls.log").write_text(
+        "GemmTunableOp_Half_TN,tn_64_2_32_ld_32_32_64\nhipblaslt-bench -m 1 -n x -k 1\n"
+    )
+    configure(served, workload={"files": "calls.log"})
+    read = workload.workspace_workload(served)
+    assert read.details and read.errors
+    workload._read_workload_once.cache_clear()
+    monkeypatch.delattr(workload, "read_workload")
+    assert replace(workload.workspace_workload(served), kernel_columns=()) == read
 
 
 def test_a_second_budget_goes_on_from_the_first_with_no_run_between(workspace, device):
