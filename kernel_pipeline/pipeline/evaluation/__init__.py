@@ -1,1 +1,0 @@
-"""TEMPORARY: only forwards."""
