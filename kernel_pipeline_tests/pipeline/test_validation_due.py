@@ -1,21 +1,24 @@
 """When a version is validated again."""
 
-import json
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import dagster as dg
 
 from kernel_pipeline import Selector
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.measure.families.cpu import CpuFamily
+from kernel_pipeline.measure.results import Timed
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage
+from kernel_pipeline.workspace.records import read_record, write_record
+from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
     finding_ids,
     ship,
+    ship_rule,
     slow_picks,
     without_header,
 )
@@ -28,12 +31,16 @@ from kernel_pipeline_tests.support import (
 )
 
 
+def rewrite(path, **changes):
+    write_record(path, read_record(Validation, path).model_copy(update=changes))
+
+
 def test_a_stored_pass_that_timed_no_rivals_earns_no_yes_and_is_due_again(stored, device):
     workspace = stored(cpu_versions, 1)
     check(workspace, problems=40)
     (path,) = workspace.root.glob("validations/*/v1/*.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"rules": 2}))
-    assert ship(workspace) == "Not yet"
+    rewrite(path, rules=2)
+    assert (ship(workspace), ship_rule(workspace)) == ("Not yet", "no_rivals")
     assert list(VALIDATE.due(workspace).values()) == [1]
     run_stage(workspace, VALIDATE)
     assert model_status()["validation"]["problems"] == 20
@@ -62,15 +69,11 @@ def test_a_verdict_of_the_first_release_is_read_by_todays_rules(stored, device):
     workspace = stored(cpu_versions, 1)
     check(workspace)
     (path,) = workspace.root.glob("validations/*/v1/*.json")
-    record = json.loads(path.read_text())
-    del record["rules"]
-    path.write_text(json.dumps(record | {"interval": [1.0, 1.0]}))
+    rewrite(path, rules=1, interval=(1.0, 1.0))
     assert model_status()["validation"]["interval"][0] < 0.98
-    record["results"][0] |= {
-        "efficiency": 0,
-        "pick": {"kernel": "x", "failure_kind": "wrong result"},
-    }
-    path.write_text(json.dumps(record))
+    first, *others = read_record(Validation, path).results
+    wrong = {"efficiency": 0, "pick": Timed(kernel="x", failure_kind="wrong result")}
+    rewrite(path, results=[first.model_copy(update=wrong), *others])
     assert ship(workspace) == "No"
 
 
@@ -88,9 +91,7 @@ def test_a_cut_verdict_is_named_and_the_version_is_validated_again(stored, devic
 
 def age(workspace, **by):
     for path in workspace.root.glob("validations/*/*/*.json"):
-        record = json.loads(path.read_text())
-        then = datetime.fromisoformat(record["time"]) - timedelta(**by)
-        path.write_text(json.dumps(record | {"time": then.isoformat()}))
+        rewrite(path, time=read_record(Validation, path).time - timedelta(**by))
 
 
 def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(stored, device, monkeypatch):
