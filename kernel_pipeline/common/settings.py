@@ -8,6 +8,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
+
 from pydantic import (
     Field,
     HttpUrl,
@@ -17,6 +18,7 @@ from pydantic import (
     PositiveInt,
     field_validator,
 )
+
 from kernel_pipeline.common.config import Schema, Strict, load
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -170,18 +172,3 @@ class Settings:
         """Reads every file now."""
         for name in self.names():
             getattr(self, name)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'KeptFormat': ('kernel_pipeline.workspace.exports', 'PublishedFormat'), 'Namespace': ('kernel_pipeline.workspace.exports', 'Namespace')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.exports import PublishedFormat as KeptFormat  # noqa: F401, F811
-    from kernel_pipeline.workspace.exports import Namespace as Namespace  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

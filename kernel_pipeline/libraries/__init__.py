@@ -99,7 +99,7 @@ GENERIC_FORMATS = (
     ),
     Format(
         "kernel-set",
-        "the few kernels worth compiling, as a list of names, which CK does not read",
+        "the few kernels to compile, as a list that CK does not read",
         "export.few_kernels",
         "few kernels",
         _FEW,

@@ -1,6 +1,5 @@
 """Hands a stored version's data to a format's writer, and exports to a place that a user names."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -25,12 +24,10 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import FileKind, Guard
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.copies import COMPANION
-from kernel_pipeline.workspace.drop_index import drop_folder
+from kernel_pipeline.workspace.drops import COMPANION
 from kernel_pipeline.workspace.exports import export_settings
-from kernel_pipeline.workspace.feedback import feedback_rows
-from kernel_pipeline.workspace.models import read_out_of_fold, record_of
-from kernel_pipeline.workspace.registry import changing_entry
+from kernel_pipeline.workspace.feedback import read_feedback
+from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.training_sets import scratch_of_version, timings_of_version
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
@@ -111,14 +108,14 @@ class Exporter:
         from kernel_pipeline.training.student import fit_student
 
         trained_on = [drop.name for drop in self.version.drops]
-        failures = feedback_rows(self.workspace, self.selector.features.key, trained_on)
+        feedback = read_feedback(self.workspace, self.selector.features.key, trained_on)
         return Distillation(
             self.selector,
             self.candidates,
             self.timings,
-            read_out_of_fold(self.workspace, self.version),
+            self.workspace.model(self.selector.key).out_of_fold(self.version),
             self.version.at_most,
-            [(problem, kernel) for problem, kernel, _ in failures],
+            [(pair.problem, pair.kernel) for pair in feedback.pairs],
             fit_student,
         )
 
@@ -140,7 +137,7 @@ class Exporter:
     def answering(self, problems: ProblemSet) -> ModelProblems:
         workspace, version = self.workspace, self.version
         efficiency = version.figures.mean if version.figures else None
-        companions = (drop_folder(workspace, drop.id) / COMPANION for drop in version.drops)
+        companions = (workspace.drops.folder(drop.id) / COMPANION for drop in version.drops)
         return ModelProblems(
             self.selector,
             self.candidates,
@@ -261,8 +258,8 @@ def _deliver(
     for path in files or [request.output]:
         guard.check(path, kinds.get(path))
     # A workspace that cannot be written to is not pruned from here either.
-    for selector in selectors if os.access(workspace.root, os.W_OK) else ():
-        with changing_entry(workspace, selector.key) as state:
+    for selector in selectors if workspace.is_writable else ():
+        with workspace.model(selector.key).changing_state() as state:
             state.keep(selector.version)
     for path, content in files.items():
         if str(path) == "-" and isinstance(content, str):

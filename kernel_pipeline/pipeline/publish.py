@@ -40,12 +40,8 @@ from kernel_pipeline.workspace.exports import (
     read_export_record,
     save_settings,
 )
-from kernel_pipeline.workspace.models import load_selector
 from kernel_pipeline.workspace.records import write_record
-from kernel_pipeline.workspace.registry import read_entry
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.validations import condemnation
-from kernel_pipeline.workspace.versions import chosen_version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _BYTECODE = "__pycache__"  # Python rewrites it, so it is in no record
@@ -62,13 +58,13 @@ def publish(workspace: Workspace, key: str, warn: Warn, **changes: Any) -> Expor
             return _publish(workspace, key, warn, as_settings(workspace, changes))
     except PipelineError as error:
         if not changes:
-            note_failure(workspace, read_entry(workspace, key), str(error))
+            note_failure(workspace, workspace.model(key).state(), str(error))
         raise
 
 
 def follow_served_version(workspace: Workspace, key: str, warn: Warn) -> ExportRecord | None:
     """Brings existing exports up to date after a decision, which stands even if this fails."""
-    state = read_entry(workspace, key)
+    state = workspace.model(key).state()
     if not exports_folder(workspace, key).exists() or are_exports_current(workspace, state):
         return None
     try:
@@ -81,12 +77,12 @@ def follow_served_version(workspace: Workspace, key: str, warn: Warn) -> ExportR
 def _publish(
     workspace: Workspace, key: str, warn: Warn, changes: dict[str, Any]
 ) -> ExportRecord | None:
-    state = read_entry(workspace, key)
+    state = workspace.model(key).state()
     previous = read_export_record(workspace, key)
     entry = exports_entry(workspace, state)
     folder = _SharedFolder(entry, previous, warn)
-    if not state.champion:
-        state.check_is_whole(workspace)
+    if not state.served_version:
+        workspace.model(key).require_state(state)
         save_settings(workspace, key, changes)
         folder.withdraw()
         return None
@@ -97,7 +93,7 @@ def _publish(
             on_failure.callback(folder.withdraw)
         settings = checked_settings(workspace, key, **changes)
         entry = exports_entry(workspace, state, settings)
-        new = _make_set(workspace, key, state.champion, settings, warn)
+        new = _make_set(workspace, key, state.served_version, settings, warn)
         record = new.record
         if changes and not new.exports and not is_withdrawn:
             raise PipelineError(record.problem or "these settings give this model no export")
@@ -125,11 +121,12 @@ def _publish(
 
 def _is_withdrawn(workspace: Workspace, state: ModelState, previous: ExportRecord | None) -> bool:
     """Returns whether the folder's version was rolled back or failed, or with no record, may be."""
+    validations = workspace.model(state.key).validations
     if previous is None:
         was_undone = state.last_move is not None and state.last_move.action == "rolled back"
-        return was_undone or bool(condemnation(workspace, state.key, state.served[-1]))
+        return was_undone or bool(validations(state.served[-1]).failure())
     is_served = previous.version in state.served
-    return not is_served or bool(condemnation(workspace, state.key, previous.version))
+    return not is_served or bool(validations(previous.version).failure())
 
 
 def _lost(folder: Path, previous: ExportRecord, failed: Collection[str]) -> str:
@@ -185,7 +182,7 @@ def _make_set(
     }
     options = settings.model_dump(include={"namespace", "within", "candidates"})
     new = _NewSet(ExportRecord(version=number, options=options))
-    if verdict := condemnation(workspace, key, number):
+    if verdict := workspace.model(key).validations(number).failure():
         new.record.problem = f"version {number} is not exported: it {verdict.summary()}"
         new.failed = list(forms)
         return new
@@ -224,7 +221,8 @@ def _make_set(
 def _exporter(
     workspace: Workspace, key: str, number: int, settings: ExportSettings, warn: Warn
 ) -> Exporter:
-    selector = load_selector(workspace, chosen_version(workspace, key, number))
+    model = workspace.model(key)
+    selector = model.selector(model.choose_version(number))
     lists = [str(candidates_path(workspace, settings.candidates))] if settings.candidates else []
     candidates = read_candidates(selector, lists, workspace, warn)
     workload = workload_for(workspace, selector.reader)

@@ -28,17 +28,14 @@ from kernel_pipeline.common.settings import Settings, Share
 from kernel_pipeline.export.results import CurvePoint, HeaderFigure
 from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.workspace.cache import CACHE_VERSION, CacheEntry
-from kernel_pipeline.workspace.comparisons import setting_path
-from kernel_pipeline.workspace.comparisons import setting_digest
+from kernel_pipeline.workspace.cache import CacheEntry
+from kernel_pipeline.workspace.comparisons import setting_digest, setting_path
 from kernel_pipeline.workspace.feedback import feedback_files
 from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets, retired_kernels
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.validations import condemnation
 from kernel_pipeline.workspace.workspace import Workspace
 
-EXPORTS_VERSION = CACHE_VERSION  # TEMPORARY
 RECORD = "exports.json"
 CLEARED = "none"
 """The launchpad's word for taking a saved setting away. There, an empty one keeps its value."""
@@ -90,10 +87,6 @@ class ExportRecord(BaseModel):
     """Why the header, or everything, was not exported."""
     is_behind: bool = False
     """No complete set could take this one's place, so its files are of earlier inputs."""
-
-    @property
-    def stamp(self) -> str:  # TEMPORARY
-        return self.inputs_digest
 
 
 class FailedExport(BaseModel):
@@ -177,7 +170,7 @@ def exports_entry(
     workspace: Workspace, state: ModelState, settings: ExportSettings | None = None
 ) -> CacheEntry:
     """Returns the cache's entry for the exports under `settings`, or else the saved settings."""
-    inputs = _inputs(workspace, state, settings) if state.champion else None
+    inputs = _inputs(workspace, state, settings) if state.served_version else None
     folder = exports_folder(workspace, state.key)
     return workspace.cache.entry(f"exports/{state.key}", inputs, folder)
 
@@ -191,7 +184,7 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
     files = filter(None, [settings.problems, *map(settings.like_for, settings.formats)])
     return {
         "served": state.served,
-        "has failed": bool(condemnation(workspace, state.key, state.served[-1])),
+        "has failed": bool(workspace.model(state.key).validations(state.served[-1]).failure()),
         "suspects": asdict(state.suspects),
         "retired": retired_kernels(workspace),
         "feedback": [path.name for path in feedback_files(workspace, state.key)],
@@ -209,7 +202,7 @@ def exports_digest(workspace: Workspace, state: ModelState) -> str:
 def are_exports_current(workspace: Workspace, state: ModelState) -> bool:
     """Returns whether the folder holds the served version's exports, or with none served, none."""
     entry = exports_entry(workspace, state)
-    if state.champion:
+    if state.served_version:
         return entry.is_current()
     return state.is_lost or not ((entry.folder / RECORD).exists() or entry.manifest())
 
@@ -222,7 +215,7 @@ def note_failure(workspace: Workspace, state: ModelState, cause: str) -> None:
 
 def why_not_exported(workspace: Workspace, state: ModelState) -> str | None:
     """Names the wrong setting or the failure that keeps the exports from being current, if any."""
-    if not state.champion:
+    if not state.served_version:
         return None
     try:
         settings = checked_settings(workspace, state.key)
@@ -237,19 +230,3 @@ def why_not_exported(workspace: Workspace, state: ModelState) -> str | None:
 
 def _failure_path(workspace: Workspace, key: str) -> Path:
     return workspace.root / "logs" / f"export-{key}.json"
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'is_current': ('kernel_pipeline.workspace.exports', 'are_exports_current'), 'read_published': ('kernel_pipeline.workspace.exports', 'read_export_record'), 'wanted_stamp': ('kernel_pipeline.workspace.exports', 'exports_digest')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.exports import are_exports_current as is_current  # noqa: F401, F811
-    from kernel_pipeline.workspace.exports import read_export_record as read_published  # noqa: F401, F811
-    from kernel_pipeline.workspace.exports import exports_digest as wanted_stamp  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

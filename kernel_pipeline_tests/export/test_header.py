@@ -13,8 +13,6 @@ from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.libraries import FORMATS as EXPORT_FORMATS
 from kernel_pipeline.pipeline.export import Exporter, FormatOptions
 from kernel_pipeline.runtime.columns import take
-from kernel_pipeline.workspace.models import read_out_of_fold
-from kernel_pipeline.workspace.registry import read_entry
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import (
     TILES,
@@ -74,7 +72,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     selector = Selector(replace(selector.file, model=learned))
     exporter = Exporter(workspace, selector, selector.choose(None), FormatOptions("my::ns"))
     (tmp_path / "s.hpp").write_text(exporter.export(EXPORT_FORMATS["cpp"]).content)
-    known = read_out_of_fold(workspace, selector.record).problems
+    known = workspace.model(selector.key).out_of_fold(selector.record).problems
     problems = known.sample(10_000, replace=True, random_state=0).reset_index(drop=True)
     free = [
         name for name in known if name in selector.features.op.fields and known[name].nunique() > 1
@@ -156,7 +154,7 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
     assert len(ranked) > 1
     assert " heuristic =" not in (tmp_path / "s.hpp").read_text()
     assert flags == "1111"
-    assert read_entry(workspace, Selector.load().key).kept == [1]
+    assert workspace.model(Selector.load().key).state().kept == [1]
 
     (tmp_path / "p.csv").write_text("M,N,K\n512,512,512\n8,1,8\n")
     called = call(
