@@ -158,7 +158,7 @@ def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
 
 
 class BusyDevice(Runner):
-    """As a command is timed: in few rounds, with bursts that outlast several launches, and spikes."""
+    """Times like a command: in few rounds, with spikes, and bursts that outlast launches."""
 
     def __init__(self, speeds, seed):
         self.speeds = speeds

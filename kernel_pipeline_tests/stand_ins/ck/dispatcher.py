@@ -37,7 +37,7 @@ class _Shape:
 
 @dataclass
 class GemmKernelConfig(_Shape):
-    """Of a revision with no vector widths."""
+    """The configuration of a revision with no vector widths."""
 
     dtype_a: str = "fp16"
     dtype_b: str = "fp16"
