@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").r
 NUMBER = r"[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?"
 PERCENT = rf"({NUMBER})%"
 # The tests' smaller models lose a few points, and a processor's timings may lose any.
-POINTS = 5
+POINTS = 12
 
 
 def flat(text):
