@@ -67,17 +67,3 @@ def complete_tiling(
     used = {name for text in formulas.values() for name in parsed(text).names}
     tiles = {f"tile_{a}": name if name and name not in used else axes[a] for a, name in usual}
     return axes | {part: formulas.get(part, text) for part, text in tiles.items()}
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'whole_tiling': ('kernel_pipeline.common.as_gemm', 'complete_tiling')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.common.as_gemm import complete_tiling as whole_tiling  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

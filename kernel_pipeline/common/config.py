@@ -130,17 +130,3 @@ def set_keys(path: Path, values: Mapping[str, Any]) -> None:
         # By way of PyYAML, which reads the file, and so knows which words need quotes.
         content.update(editor.load(yaml.safe_dump(dict(values))))
         editor.dump(content, file)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Model': ('kernel_pipeline.common.config', 'Schema')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.common.config import Schema as Model  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

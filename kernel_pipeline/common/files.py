@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 
 @contextmanager
@@ -87,20 +87,3 @@ def _checksum(path: Path) -> str:
 def _hashed(path: Path, stat: tuple[int, ...]) -> str:
     """Hashes a file. Sensors ask every few seconds, so the result is kept while `stat` holds."""
     return file_hash(path)[:32]
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'errors_name': ('kernel_pipeline.common.files', 'errors_naming'), 'existing_file': ('kernel_pipeline.common.files', 'require_file'), 'mark_of': ('kernel_pipeline.common.files', 'stat_key'), 'stored_hash': ('kernel_pipeline.common.files', 'file_hash')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.common.files import errors_naming as errors_name  # noqa: F401, F811
-    from kernel_pipeline.common.files import require_file as existing_file  # noqa: F401, F811
-    from kernel_pipeline.common.files import stat_key as mark_of  # noqa: F401, F811
-    from kernel_pipeline.common.files import file_hash as stored_hash  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

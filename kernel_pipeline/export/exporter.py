@@ -1,14 +1,1 @@
 """What every export format is given, and what it gives back."""
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Exporter': ('kernel_pipeline.pipeline.export', 'Exporter')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.export import Exporter as Exporter  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -256,18 +256,3 @@ def confirmed_drift(
             for comparison in comparisons
         ),
     )
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Comparison': ('kernel_pipeline.measure.comparison', 'PickComparison'), 'Trial': ('kernel_pipeline.measure.comparison', 'PickTrial')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.measure.comparison import PickComparison as Comparison  # noqa: F401, F811
-    from kernel_pipeline.measure.comparison import PickTrial as Trial  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

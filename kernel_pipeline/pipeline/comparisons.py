@@ -18,13 +18,6 @@ from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, Comparison
-from kernel_pipeline.workspace.adapters import (
-    load_selector,
-    read_out_of_fold,
-    read_registry,
-    read_version,
-    version_numbers,
-)
 from kernel_pipeline.workspace.comparisons import PICTURE_FILE, comparison_entry
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.state import ModelState
@@ -51,7 +44,7 @@ def read_comparison(workspace: Workspace, state: ModelState) -> Comparison | Non
 
 def update_comparisons(workspace: Workspace) -> None:
     """Builds each comparison that is not current, unless `read_comparison` shows why it cannot."""
-    for state in read_registry(workspace).values():
+    for state in workspace.model_states().values():
         entry = comparison_entry(workspace, state)
         if entry and not read_comparison(workspace, state):
             entry.get(partial(_build, workspace, state, entry.inputs_digest))
@@ -66,7 +59,7 @@ def _input_error(workspace: Workspace, state: ModelState, inputs_digest: str) ->
         if isinstance(outcome, str):
             return outcome
         if outcome:
-            for drop in read_version(workspace, state.key, state.champion).drops:
+            for drop in workspace.model(state.key).version(state.champion).drops:
                 workspace.drops.intact_table(state.key, drop.id)
     except PipelineError as error:
         return str(error)
@@ -82,7 +75,9 @@ def _check_settings_once(
     A sensor asks every few seconds, so a process remembers the answer while the inputs hold.
     """
 
-    selector = load_selector(workspace, read_version(workspace, key, number))
+    selector = workspace.model(workspace.model(key).version(number).key).selector(
+        workspace.model(key).version(number)
+    )
     try:
         calls = workload_for(workspace, selector.reader)
         baseline, _ = workspace_baseline(workspace, selector, lambda _: None)
@@ -108,8 +103,8 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     from kernel_pipeline.report.charts import evaluation_image  # sensors do without it
 
     assert state.champion
-    version = read_version(workspace, state.key, state.champion)
-    served = load_selector(workspace, version)
+    version = workspace.model(state.key).version(state.champion)
+    served = workspace.model(version.key).selector(version)
     calls = workload_for(workspace, served.reader)
     notes: list[str] = []
     baseline, comparison.baselines = workspace_baseline(workspace, served, notes.append)
@@ -120,7 +115,9 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     if calls:
         weights = calls.counts_of(ids)
     else:
-        weights = np.isin(ids, read_out_of_fold(workspace, version).picks.index).astype(float)
+        weights = np.isin(
+            ids, workspace.model(version.key).out_of_fold(version).picks.index
+        ).astype(float)
     rows = np.flatnonzero((weights > 0) & (data.timed_count > 0))
     if calls:
         comparison.problems = len(calls)
@@ -129,11 +126,13 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
         return None
 
     held_out, as_served = [], []
-    for number in reversed(version_numbers(workspace, state.key)):
+    for number in reversed(workspace.model(state.key).version_numbers()):
         with suppress(Damaged):
-            record = read_version(workspace, state.key, number)
-            selector = served if number == state.champion else load_selector(workspace, record)
-            out_of_fold = read_out_of_fold(workspace, record)
+            record = workspace.model(state.key).version(number)
+            selector = (
+                served if number == state.champion else workspace.model(record.key).selector(record)
+            )
+            out_of_fold = workspace.model(record.key).out_of_fold(record)
             picks = _served_picks(selector, out_of_fold, data, rows, unseen_only=not calls)
             held_out.append(_held_out_picks(selector, out_of_fold, ids[rows], picks))
             as_served.append(picks)

@@ -51,7 +51,6 @@ from kernel_pipeline.timings.toolchains import is_same_build
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, EvaluationRecord
-from kernel_pipeline.workspace.adapters import chosen_version, load_selector, training_problems
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline.workspace.keys import matching_keys, one_key
 from kernel_pipeline.workspace.models import record_of
@@ -151,12 +150,18 @@ def evaluate_in_workspace(
 
     def trained_on(number: int) -> np.ndarray | None:
         with suppress(PipelineError):
-            return training_problems(workspace, chosen_version(workspace, key, number))
+            return (
+                workspace.model(workspace.model(key).choose_version(number).key)
+                .out_of_fold(workspace.model(key).choose_version(number))
+                .problems.index.to_numpy()
+            )
         return None
 
     models = {}
     for number in versions:
-        selector = load_selector(workspace, chosen_version(workspace, key, number))
+        selector = workspace.model(workspace.model(key).choose_version(number).key).selector(
+            workspace.model(key).choose_version(number)
+        )
         chosen = read_candidates(selector, candidates, workspace, warn)
         name = f"version {selector.version}"
         models[name] = EvaluatedModel(selector, chosen, trained_on(selector.version))

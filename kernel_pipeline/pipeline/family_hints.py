@@ -52,19 +52,3 @@ def with_family_hints(data: TrainingSet, settings: Settings) -> TrainingSet:
     key = data.about.key
     hints = hints_of(family_file(key.family, key.op_type, settings))
     return replace(data, about=data.about.model_copy(update=hints))
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'as_told': ('kernel_pipeline.pipeline.family_hints', 'with_family_hints'), 'taken_out': ('kernel_pipeline.pipeline.family_hints', 'removed_kernels'), 'told_of': ('kernel_pipeline.pipeline.family_hints', 'hints_of')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.family_hints import with_family_hints as as_told  # noqa: F401, F811
-    from kernel_pipeline.pipeline.family_hints import removed_kernels as taken_out  # noqa: F401, F811
-    from kernel_pipeline.pipeline.family_hints import hints_of as told_of  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

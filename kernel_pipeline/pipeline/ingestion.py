@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.common.settings import IngestSettings
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.pipeline.corrections import note_repeats
 from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.promotion import free_dated_builds, withdraw_relabelled
 from kernel_pipeline.runtime.errors import (
@@ -23,7 +23,6 @@ from kernel_pipeline.runtime.errors import (
 )
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.pipeline.corrections import note_repeats
 from kernel_pipeline.workspace.drops import Drops
 from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
 from kernel_pipeline.workspace.workspace import Workspace
@@ -267,19 +266,3 @@ def _rename_after_moves(ledger: Ledger) -> None:
         result = ledger.drops[file.drop]
         if result.name not in ledger.files or ledger.files[result.name].drop != file.drop:
             result.name = name
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Ingested': ('kernel_pipeline.pipeline.ingestion', 'IngestedBatch'), 'Look': ('kernel_pipeline.pipeline.ingestion', 'InboxScan'), 'look': ('kernel_pipeline.pipeline.ingestion', 'scan_inbox')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.ingestion import IngestedBatch as Ingested  # noqa: F401, F811
-    from kernel_pipeline.pipeline.ingestion import InboxScan as Look  # noqa: F401, F811
-    from kernel_pipeline.pipeline.ingestion import scan_inbox as look  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,12 +1,12 @@
 """Decisions that come from outside the gate: from a person, or from the hardware."""
 
-from kernel_pipeline.workspace.models import ModelStore
 from collections.abc import Callable
 from typing import Any
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.workspace.export_record import Published
+from kernel_pipeline.workspace.exports import ExportRecord
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.state import Decision, ModelState
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version import Version
@@ -56,15 +56,15 @@ def change_served_version(
     announce: Callable[[Decision], None],
     warn: Warn,
     **arguments: Any,
-) -> Published | None:
+) -> ExportRecord | None:
     """Makes a person's `move`, and leaves no export of the version that left service.
 
     The decision is announced first, since it holds whatever becomes of the exports.
     """
-    from kernel_pipeline.pipeline.publish import follow_champion
+    from kernel_pipeline.pipeline.publish import follow_served_version
 
     announce(move(workspace, key, **arguments))
-    return follow_champion(workspace, key, warn)
+    return follow_served_version(workspace, key, warn)
 
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
@@ -193,18 +193,3 @@ def _pin(state: ModelState, number: int, pin: bool) -> None:
     state.pinned = pin
     if pin:
         state.keep(number)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'change_champion': ('kernel_pipeline.pipeline.promotion', 'change_served_version'), 'heed_validation': ('kernel_pipeline.pipeline.promotion', 'apply_verdict')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.promotion import change_served_version as change_champion  # noqa: F401, F811
-    from kernel_pipeline.pipeline.promotion import apply_verdict as heed_validation  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

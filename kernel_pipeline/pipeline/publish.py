@@ -17,10 +17,10 @@ from kernel_pipeline.common.files import checksums, first_damaged, write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries import FORMATS, Format
-from kernel_pipeline.pipeline.export import Exporter, FormatOptions, has_kernels_for
-from kernel_pipeline.pipeline.workload import workload_for, workspace_workload
-from kernel_pipeline.pipeline.select import read_candidates
 from kernel_pipeline.libraries.workloads import read_problems
+from kernel_pipeline.pipeline.export import Exporter, FormatOptions, has_kernels_for
+from kernel_pipeline.pipeline.select import read_candidates
+from kernel_pipeline.pipeline.workload import workload_for, workspace_workload
 from kernel_pipeline.problems.routing import part_for_model
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
 from kernel_pipeline.runtime.files import atomic, draft_beside, move_over
@@ -316,17 +316,3 @@ class _SharedFolder:
         if checksum != self._recorded.get(name) and path.stat().st_size:
             renamed = path.rename(path.with_name(f"{path.name}.kept-{checksum[:8]}"))
             self._warn(f"{path} was not as an export had left it, and is now {renamed.name}")
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'follow_champion': ('kernel_pipeline.pipeline.publish', 'follow_served_version')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.publish import follow_served_version as follow_champion  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

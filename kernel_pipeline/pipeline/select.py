@@ -18,7 +18,6 @@ from kernel_pipeline.runtime.columns import chunks, take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.workspace.adapters import chosen_version, load_selector
 from kernel_pipeline.workspace.keys import matching_keys, one_key
 from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
@@ -46,7 +45,9 @@ def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict
     selectors = {}
     for key in keys:
         try:
-            selectors[key] = load_selector(workspace, chosen_version(workspace, key, None))
+            selectors[key] = workspace.model(workspace.model(key).choose_version().key).selector(
+                workspace.model(key).choose_version()
+            )
         except PipelineError as error:
             warn(str(error))
     return selectors
@@ -59,7 +60,11 @@ def load_models(
     keys = matching_keys(workspace, part)
     if only_one or version is not None or len(keys) == 1:
         key = one_key(workspace, part)
-        return {key: load_selector(workspace, chosen_version(workspace, key, version))}
+        return {
+            key: workspace.model(workspace.model(key).choose_version(version).key).selector(
+                workspace.model(key).choose_version(version)
+            )
+        }
     if not (selectors := served_models(workspace, keys, warn)):
         raise PipelineError("no model is in service")
     return selectors

@@ -7,15 +7,16 @@ from typing import Literal
 from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
 from kernel_pipeline.export.results import CurvePoint
+from kernel_pipeline.measure.results import ProblemResult, Timed
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.training.evaluation_record import BASELINE
-from kernel_pipeline.training.evaluation_record import ORACLE
-from kernel_pipeline.training.evaluation_record import Comparison
-from kernel_pipeline.training.evaluation_record import EvaluationRecord
-from kernel_pipeline.training.evaluation_record import Result
-from kernel_pipeline.training.evaluation_record import Scores
-from kernel_pipeline.measure.results import ProblemResult
-from kernel_pipeline.measure.results import Timed
+from kernel_pipeline.training.evaluation_record import (
+    BASELINE,
+    ORACLE,
+    Comparison,
+    EvaluationRecord,
+    Result,
+    Scores,
+)
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version import Version
 
@@ -348,19 +349,3 @@ def _total_time(result: Result | None) -> str:
     if result is None or result.total_ms is None:
         return "–"
     return figure(result.total_ms) + ("*" if result.untimed or result.failed else "")
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'best_rows': ('kernel_pipeline.report.analysis_metrics', 'best_rows'), 'correlation_rows': ('kernel_pipeline.report.analysis_metrics', 'correlation_rows'), 'held_out_mean': ('kernel_pipeline.report.status', 'held_out_mean')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.report.analysis_metrics import best_rows as best_rows  # noqa: F401, F811
-    from kernel_pipeline.report.analysis_metrics import correlation_rows as correlation_rows  # noqa: F401, F811
-    from kernel_pipeline.report.status import held_out_mean as held_out_mean  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

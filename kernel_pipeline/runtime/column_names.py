@@ -208,17 +208,3 @@ def is_not_problem(name: str) -> bool:
     kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY)
     is_check = bool(verdict(name) or error_measure(name))
     return is_check or any(words.fullmatch(plain(name)) for words in kinds)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Verdict': ('kernel_pipeline.runtime.column_names', 'VerdictKind')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.runtime.column_names import VerdictKind as Verdict  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

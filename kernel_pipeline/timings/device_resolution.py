@@ -180,18 +180,3 @@ def _resolve(
             "sidecar or the folder, or remove it to let the file decide"
         )
     return device
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'source_beside': ('kernel_pipeline.timings.device_resolution', 'sidecar_for'), 'with_folders': ('kernel_pipeline.timings.device_resolution', 'with_device_of_folders')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.timings.device_resolution import sidecar_for as source_beside  # noqa: F401, F811
-    from kernel_pipeline.timings.device_resolution import with_device_of_folders as with_folders  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,39 +1,31 @@
 """Turns the raw tables of any format into one normalized table."""
 
-from kernel_pipeline.timings.best_few import keeps_best_few
-from kernel_pipeline.timings.column_roles import warn_of_lone_rows
-from kernel_pipeline.timings.faults import UNREADABLE
-from kernel_pipeline.timings.validity import complains_of_outputs
 import re
 from typing import Any
+
 import numpy as np
 import pandas as pd
+
 from kernel_pipeline.common.as_gemm import complete_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.runtime.dtypes import canonical_dtype, element_bytes, output_dtype
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops import GEMM
-from kernel_pipeline.runtime.ops import op_for
-from kernel_pipeline.runtime.ops import op_by_columns
-from kernel_pipeline.runtime.ops import Op
-from kernel_pipeline.runtime.dtypes import canonical_dtype
-from kernel_pipeline.runtime.dtypes import element_bytes
-from kernel_pipeline.runtime.dtypes import output_dtype
-from kernel_pipeline.timings import cells
-from kernel_pipeline.timings import problem_fields
-from kernel_pipeline.timings.column_roles import set_notes_aside
-from kernel_pipeline.timings import speeds
-from kernel_pipeline.timings.problem_fields import settle_batch
+from kernel_pipeline.runtime.ops import CONV, GEMM, Op, op_by_columns, op_for
+from kernel_pipeline.timings import cells, problem_fields, speeds
+from kernel_pipeline.timings.best_few import keeps_best_few
+from kernel_pipeline.timings.column_roles import set_notes_aside, warn_of_lone_rows
 from kernel_pipeline.timings.device_resolution import resolve_devices
 from kernel_pipeline.timings.error_columns import mark_large_errors
+from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.kernel_fields import KernelFields, apply_pad_fixup, describe_kernels
 from kernel_pipeline.timings.measurements import Normalized, stack
+from kernel_pipeline.timings.problem_fields import settle_batch
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.validity import verified_column
+from kernel_pipeline.timings.validity import complains_of_outputs, verified_column
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
 _AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")
@@ -270,17 +262,3 @@ def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: ReadReque
             f"{counted(count, 'row', 'has')} G > 1. Some CK revisions pass total channel counts "
             "where the kernel expects one group's, and so time more work than they count"
         )
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'normalize_file': ('kernel_pipeline.libraries.benchmark_files', 'normalize_file')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.libraries.benchmark_files import normalize_file as normalize_file  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -154,17 +154,3 @@ def table_of(block: TextBlock, rows: pd.DataFrame) -> RawTable:
         broken, UNREADABLE, lambda row: f"{table.where(row)} {block.broken[block.lines[row]]}"
     )
     return table
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Request': ('kernel_pipeline.timings.raw', 'ReadRequest')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.timings.raw import ReadRequest as Request  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -3,23 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
+
+from kernel_pipeline.common.intervals import interval_of_mean
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
 from kernel_pipeline.runtime.predictors.baselines import problem_points
-from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
-from kernel_pipeline.timings.scoring import TOP
-from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
-from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.timings.scoring import PairGrid
-from kernel_pipeline.training.fit import in_parallel
-from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.timings.figures import Metrics, Slice, is_partial
-from kernel_pipeline.timings.scoring import folds_of
-from kernel_pipeline.training.fit import FITS
+from kernel_pipeline.timings.scoring import TOP, PairGrid
+from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
+from kernel_pipeline.training.fit import FITS, Trainer, in_parallel
 
 NEAR_ORACLE = 0.99
 BASELINES = ("fixed", "nearest")
@@ -317,18 +315,3 @@ def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
         merits = {name: np.nan_to_num(merit(tables[name])) for name in names}
         names = [name for name in names if merits[name] >= max(merits.values()) - AS_GOOD]
     return names[0]
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Grid': ('kernel_pipeline.timings.scoring', 'PairGrid'), 'folds_of': ('kernel_pipeline.timings.scoring', 'folds_of')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.timings.scoring import PairGrid as Grid  # noqa: F401, F811
-    from kernel_pipeline.timings.scoring import folds_of as folds_of  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

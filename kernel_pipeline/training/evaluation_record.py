@@ -145,17 +145,3 @@ class Comparison(BaseModel):
         return self.model_copy(
             update={"held_out": narrowed(self.held_out), "served": narrowed(self.served)}
         )
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Evaluation': ('kernel_pipeline.training.evaluation_record', 'EvaluationRecord')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.training.evaluation_record import EvaluationRecord as Evaluation  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -267,17 +267,3 @@ def _scaling(features: np.ndarray, *, has_steps: bool) -> dict[str, np.ndarray]:
 def _views(flat: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
     parts = np.split(flat, np.cumsum([int(np.prod(sides)) for sides in shapes.values()])[:-1])
     return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Shape': ('kernel_pipeline.training.mlp', 'NetworkShape')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.training.mlp import NetworkShape as Shape  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

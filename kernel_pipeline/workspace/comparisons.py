@@ -7,7 +7,6 @@ from typing import Literal
 from kernel_pipeline.common.files import stat_key
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.adapters import damage_of, version_numbers
 from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.feedback import feedback_files
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
@@ -39,8 +38,8 @@ def comparison_entry(workspace: Workspace, state: ModelState) -> CacheEntry | No
     if not (state.champion and any(settings)):
         return None
     feedback = [path.name for path in feedback_files(workspace, state.key)]
-    numbers = version_numbers(workspace, state.key)
-    damaged = [number for number in numbers if damage_of(workspace, state.key, number)]
+    numbers = workspace.model(state.key).version_numbers()
+    damaged = [number for number in numbers if workspace.model(state.key).damage(number)]
     versions = [state.champion, state.latest, *damaged]
     inputs = [settings, versions, retired_kernels(workspace), feedback]
     return workspace.cache.entry(f"comparisons/{state.key}", inputs)

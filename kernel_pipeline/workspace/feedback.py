@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.text import csv_text, from_spreadsheet
+from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.values import digest, value_text
 from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.sidecar import Sidecar
@@ -101,18 +101,3 @@ def read_feedback(workspace: "Workspace", key: ModelKey, without: Collection[str
 
 def _prefix(key: ModelKey | str) -> str:
     return f"validation_failures_{digest(str(key))[:8]}_"
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'failed_on_device': ('kernel_pipeline.workspace.adapters', 'failed_on_device'), 'feedback_rows': ('kernel_pipeline.workspace.adapters', 'feedback_rows')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.adapters import failed_on_device as failed_on_device  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import feedback_rows as feedback_rows  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

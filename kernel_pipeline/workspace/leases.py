@@ -69,17 +69,3 @@ def queue_for(workspace: Workspace, device: str | None) -> str:
 
 def has_worker_for(workspace: Workspace, device: str | None) -> bool:
     return count_leases(workspace, queue_for(workspace, device))[0] > 0
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'is_served': ('kernel_pipeline.workspace.leases', 'has_worker_for')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.leases import has_worker_for as is_served  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -240,22 +240,3 @@ def record_of(selector: Selector) -> Version:
 
 def _is_damaged(state_path: Path) -> bool:
     return state_path.exists() and not read_if_intact(ModelState, state_path)
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'load_selector': ('kernel_pipeline.workspace.adapters', 'load_selector'), 'read_model': ('kernel_pipeline.workspace.adapters', 'read_model'), 'read_model_file': ('kernel_pipeline.workspace.adapters', 'read_model_file'), 'read_out_of_fold': ('kernel_pipeline.workspace.adapters', 'read_out_of_fold'), 'training_problems': ('kernel_pipeline.workspace.adapters', 'training_problems'), 'write_version': ('kernel_pipeline.workspace.adapters', 'write_version')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.adapters import load_selector as load_selector  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import read_model as read_model  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import read_model_file as read_model_file  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import read_out_of_fold as read_out_of_fold  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import training_problems as training_problems  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import write_version as write_version  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

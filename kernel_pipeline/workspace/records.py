@@ -42,17 +42,3 @@ def read_if_intact(record_type: type[Record], path: Path) -> Record | None:
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'sound_record': ('kernel_pipeline.workspace.records', 'read_if_intact')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.records import read_if_intact as sound_record  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

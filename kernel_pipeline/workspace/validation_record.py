@@ -2,14 +2,16 @@
 
 from datetime import datetime
 from typing import Literal, Self
+
 import numpy as np
 from pydantic import BaseModel, model_validator
+
 from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.measure.results import (
-    Drift,
     ENOUGH_PROBLEMS,
+    Drift,
     Grade,
     ProblemResult,
     Status,
@@ -207,19 +209,3 @@ class Validation(BaseModel):
             else:
                 remarks.append(f"the recorded data is stale: {differ}. Sweep again")
         return remarks
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'ENOUGH_PROBLEMS': ('kernel_pipeline.measure.results', 'ENOUGH_PROBLEMS'), 'ProblemResult': ('kernel_pipeline.measure.results', 'ProblemResult'), 'Timed': ('kernel_pipeline.measure.results', 'Timed')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.measure.results import ENOUGH_PROBLEMS as ENOUGH_PROBLEMS  # noqa: F401, F811
-    from kernel_pipeline.measure.results import ProblemResult as ProblemResult  # noqa: F401, F811
-    from kernel_pipeline.measure.results import Timed as Timed  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -59,7 +59,9 @@ class Validations:
         for later in self.history().validations:
             if standing is None:
                 standing = later
-            elif (later.is_conclusive and self._is_disowned(standing)) or _replaces(later, standing):
+            elif (later.is_conclusive and self._is_disowned(standing)) or _replaces(
+                later, standing
+            ):
                 later.drift = later.drift or standing.drift
                 standing = later
             elif later.drift and (not later.reduced or (later.drift.stale and later.is_conclusive)):
@@ -87,7 +89,9 @@ class Validations:
             if v.status == "failed" and v.interval and v.interval[1] < pass_mark
         ]
         if newer := state.contradicted.get(self.number):
-            evidence.append((newer.time, f"By newer timings its picks reach {newer.efficiency:.1%}"))
+            evidence.append(
+                (newer.time, f"By newer timings its picks reach {newer.efficiency:.1%}")
+            )
         return next((why for time, why in evidence if not passes or max(passes) < time), None)
 
     def _is_disowned(self, verdict: Validation) -> bool:
@@ -113,24 +117,3 @@ def _evidence(validation: Validation) -> tuple[bool, bool, bool, int]:
     # A failure needs no rivals: they could only have lowered its figure.
     is_earned = conclusive and (validation.timed_rivals or validation.condemns)
     return conclusive, is_earned, conclusive and not validation.partial, validation.problems
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'condemnation': ('kernel_pipeline.workspace.adapters', 'condemnation'), 'evidence_since': ('kernel_pipeline.workspace.adapters', 'evidence_since'), 'failed_a_higher_mark': ('kernel_pipeline.workspace.adapters', 'failed_a_higher_mark'), 'not_run': ('kernel_pipeline.workspace.adapters', 'not_run'), 'read_validations': ('kernel_pipeline.workspace.adapters', 'read_validations'), 'standing_validation': ('kernel_pipeline.workspace.adapters', 'standing_validation'), 'validated_long_ago': ('kernel_pipeline.workspace.adapters', 'validated_long_ago'), 'write_validation': ('kernel_pipeline.workspace.adapters', 'write_validation')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.adapters import condemnation as condemnation  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import evidence_since as evidence_since  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import failed_a_higher_mark as failed_a_higher_mark  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import not_run as not_run  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import read_validations as read_validations  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import standing_validation as standing_validation  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import validated_long_ago as validated_long_ago  # noqa: F401, F811
-    from kernel_pipeline.workspace.adapters import write_validation as write_validation  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -13,7 +13,6 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.workspace.adapters import read_out_of_fold
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
 from kernel_pipeline_tests.timings.samples import CK, FORMATS, driver_rows
@@ -83,7 +82,9 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
 
     selector = Selector.load()
     target = choose_target(workspace, "ck", "conv")
-    fresh = fresh_trials(selector, read_out_of_fold(workspace, selector.record), target, 5)
+    fresh = fresh_trials(
+        selector, workspace.model(selector.record.key).out_of_fold(selector.record), target, 5
+    )
     assert [trial.fields.get("G", 1) for trial in fresh.values()] == [1] * 5
 
 

@@ -8,7 +8,6 @@ from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.problems.tables import parse_problems
 from kernel_pipeline.report.findings import run_check
 from kernel_pipeline.report.status import ship_answer
-from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline_tests.stand_ins.device import table, true_ms
 from kernel_pipeline_tests.support import (
     catch_up,
@@ -29,7 +28,7 @@ def without_header(workspace):
 
 
 def check(workspace, **options):
-    (key,) = read_registry(workspace)
+    (key,) = workspace.model_states()
     return validate(workspace, key, Observer(), **options)[0]
 
 

@@ -11,8 +11,7 @@ import pytest
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.export.cpp.distill import distill
-from kernel_pipeline.export.cpp.header import header_text
-from kernel_pipeline.export.cpp.running import header_picks
+from kernel_pipeline.export.cpp.header import header_picks, header_text
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.constraints import known_rules
 from kernel_pipeline.runtime.errors import NothingFits

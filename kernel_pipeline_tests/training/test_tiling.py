@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kernel_pipeline
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.export.cpp.writer import Distillation
-from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.runtime.expressions import Expression
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.names.builtin import custom_name

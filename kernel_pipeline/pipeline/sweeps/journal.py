@@ -93,17 +93,3 @@ class Journal:
             row = dict(zip(self._columns, map(from_spreadsheet, cells), strict=True))
             pair = Pair(tuple(row[name] for name in fields), row["kernel"])
             self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'FileJournal': ('kernel_pipeline.pipeline.sweeps.journal', 'Journal')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.sweeps.journal import Journal as FileJournal  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

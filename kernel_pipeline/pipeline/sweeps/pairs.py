@@ -42,7 +42,6 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 from kernel_pipeline.timings.toolchains import oldest_first
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -120,7 +119,7 @@ def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: UserFamily | 
 
 
 def _keys_of_drops(workspace: Workspace, parts: dict[str, str]) -> list[ModelKey]:
-    index = read_drop_index(workspace)
+    index = workspace.drops.ledger()
     keys = (index.keys[name] for name in index.feeding())
     return [key for key in keys if parts.items() <= key.parts().items()]
 

@@ -13,14 +13,8 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, device_in
 from kernel_pipeline.workspace.adapters import (
-    chosen_version,
     failed_a_higher_mark,
     not_run,
-    read_drop_index,
-    read_entry,
-    read_registry,
-    read_validations,
-    standing_validation,
     validated_long_ago,
 )
 from kernel_pipeline.workspace.leases import has_worker_for
@@ -35,7 +29,7 @@ def unvalidated(workspace: Workspace) -> dict[str, int]:
     """Finds, by key, the version that waits or serves and was never tried on hardware."""
     return {
         key: number
-        for key, entry in read_registry(workspace).items()
+        for key, entry in workspace.model_states().items()
         if (number := entry.to_validate) and number not in entry.validated
     }
 
@@ -67,7 +61,7 @@ def version_due(workspace: Workspace, key: str) -> int | None:
 def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
     """Keeps the keys whose kernels can be built and timed, here or by a worker."""
     settings = workspace.settings
-    keys = read_drop_index(workspace).keys
+    keys = workspace.drops.ledger().keys
 
     @cache
     def attached(on_host: bool) -> set[str]:
@@ -89,7 +83,7 @@ def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
 
 
 def _must_wait(workspace: Workspace, key: str, number: int) -> bool:
-    validations, _ = read_validations(workspace, key, number)
+    validations, _ = workspace.model(key).validations(number).history()
     tries = [validation for validation in validations if validation.status == "not_run"]
     if len(tries) < 2:
         return False
@@ -122,8 +116,12 @@ def validate_model(
     with workspace.lock(f"validate-{key}"):
         if only_if_missing:
             due = version_due(workspace, key)
-            number = read_entry(workspace, key).to_validate
-            if not due and number and (earlier := standing_validation(workspace, key, number)):
+            number = workspace.model(key).state().to_validate
+            if (
+                not due
+                and number
+                and (earlier := workspace.model(key).validations(number).standing())
+            ):
                 return Validated(earlier, None, earlier)
             options["version"] = options.get("version") or due
         return _with_standing(workspace, *validate(workspace, key, observer, **options))
@@ -162,18 +160,18 @@ def validate_on_request(
 def _validate_by_job(
     workspace: Workspace, key: str, run_job: Callable[..., str | None], options: dict[str, Any]
 ) -> Validated:
-    before = read_entry(workspace, key)
-    version = chosen_version(workspace, key, options.get("version") or before.to_validate)
+    before = workspace.model(key).state()
+    version = workspace.model(key).choose_version(options.get("version") or before.to_validate)
     failure = run_job(**options | {"version": version.number})
-    validations, _ = read_validations(workspace, key, version.number)
+    validations, _ = workspace.model(key).validations(version.number).history()
     if failure or not validations:
         raise PipelineError(failure or f"the validation of {key} left no verdict")
-    decisions = read_entry(workspace, key).decisions[len(before.decisions) :]
+    decisions = workspace.model(key).state().decisions[len(before.decisions) :]
     return _with_standing(workspace, validations[-1], decisions[0] if decisions else None)
 
 
 def _with_standing(
     workspace: Workspace, validation: Validation, decision: Decision | None
 ) -> Validated:
-    standing = standing_validation(workspace, validation.key, validation.version)
+    standing = workspace.model(validation.key).validations(validation.version).standing()
     return Validated(validation, decision, standing or validation)

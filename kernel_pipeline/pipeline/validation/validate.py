@@ -40,16 +40,7 @@ from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.workspace.adapters import (
-    chosen_version,
-    condemnation,
-    failed_on_device,
-    load_selector,
-    read_entry,
-    read_out_of_fold,
-    write_validation,
-)
-from kernel_pipeline.workspace.feedback import FailedPair, write_feedback
+from kernel_pipeline.workspace.feedback import FailedPair, read_feedback, write_feedback
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import RULES, Sample, Validation
 from kernel_pipeline.workspace.workspace import Workspace
@@ -69,9 +60,11 @@ def validate(
 ) -> tuple[Validation, Decision | None]:
     """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
-    record = chosen_version(workspace, key, version or read_entry(workspace, key).to_validate)
-    selector = load_selector(workspace, record)
-    out_of_fold = read_out_of_fold(workspace, record)
+    record = workspace.model(key).choose_version(
+        version or workspace.model(key).state().to_validate
+    )
+    selector = workspace.model(record.key).selector(record)
+    out_of_fold = workspace.model(record.key).out_of_fold(record)
     sample = sample or settings.sample
     is_smaller = (problems or settings.problems) < settings.problems
     is_easier = sample == "training" and settings.sample != "training"
@@ -112,7 +105,7 @@ def validate(
         toolchain = validation.toolchain if newest_revision(record.toolchains) else None
         path = write_feedback(workspace, selector.features.key, failed, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
-    write_validation(workspace, validation)
+    workspace.model(validation.key).validations(validation.version).add(validation)
     decision = apply_verdict(workspace, validation)
     if validation.status == "failed":
         decided = f"; {decision.describe()}" if decision else ""
@@ -211,13 +204,15 @@ class _ValidationSession:
             for drop in drops
             if revision_in(drop["toolchain"]) not in (None, self._code_hash)
         ]
-        return failed_on_device(self.workspace, self.selector.features.key, without=void)
+        return read_feedback(self.workspace, self.selector.features.key, void).failed_ids()
 
     def _needs_fresh_sample(self, drift: Drift | None) -> bool:
         """Returns whether the record is in doubt, so that a few rivals are not enough."""
         if drift and (drift.stale or drift.upsets):
             return True
-        failed = condemnation(self.workspace, self.selector.key, self.selector.version)
+        failed = (
+            self.workspace.model(self.selector.key).validations(self.selector.version).failure()
+        )
         return bool(failed and failed.sample == "fresh")
 
     def _outweighs(self, fresh: HardwareVerdict, recorded: HardwareVerdict) -> bool:

@@ -392,17 +392,3 @@ def op_by_columns(op_type: str, columns: Collection[str]) -> Op:
     """Finds the op that defines the problem's shape. An unknown op with m, n and k is a GEMM."""
     op = op_for(op_type, columns)
     return OPS.get(op_type_of(columns) or "", GENERIC) if op is GENERIC else op
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'shape_for': ('kernel_pipeline.runtime.ops', 'op_by_columns')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.runtime.ops import op_by_columns as shape_for  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -181,17 +181,3 @@ class Transferred(Predictor):
 
     def native_files(self) -> dict[str, bytes]:
         return self.own.native_files()
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'SourceModel': ('kernel_pipeline.runtime.predictors.transferred', 'RelatedModel')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.runtime.predictors.transferred import RelatedModel as SourceModel  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

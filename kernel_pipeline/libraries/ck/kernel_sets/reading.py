@@ -8,26 +8,26 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.hardware import bare_arch
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.files import errors_naming
+from kernel_pipeline.common.hardware import bare_arch
 from kernel_pipeline.common.streams import read_json
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_DEFAULTS
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_VARIANTS
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import GEMM_DEFAULTS
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import SHAPE_PARAMETERS
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import SetAxis
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelProduct
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import listed_set
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import read_axis
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
+    CONV_DEFAULTS,
+    CONV_VARIANTS,
+    GEMM_DEFAULTS,
+    SHAPE_PARAMETERS,
+    KernelProduct,
+    KernelSet,
+    SetAxis,
+    listed_set,
+    read_axis,
+)
 from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables
+from kernel_pipeline.runtime.dtypes import BYTES, canonical_dtype, usual_dtypes
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names.ck.tile import STOCK_TILES
 from kernel_pipeline.runtime.ops import canonical_direction
-from kernel_pipeline.runtime.dtypes import BYTES
-from kernel_pipeline.runtime.dtypes import canonical_dtype
-from kernel_pipeline.runtime.dtypes import usual_dtypes
 
 _GEMM_VARIANTS = ("standard", "preshuffle", "multi_d", "stream_k", "batched", "grouped")
 _TRAITS = ("pipeline", "scheduler", "epilogue", "pad_m", "pad_n", "pad_k")
@@ -237,17 +237,3 @@ def _dtype_axis(content: Any, path: str) -> SetAxis:
 
 def _single(values: dict[str, Any]) -> dict[str, SetAxis]:
     return {name: SetAxis([value]) for name, value in values.items()}
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Context': ('kernel_pipeline.libraries.ck.kernel_sets.reading', 'SetContext')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.libraries.ck.kernel_sets.reading import SetContext as Context  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -13,13 +13,15 @@ from kernel_pipeline.common.config import Strict, load
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings, Share
 from kernel_pipeline.common.text import agreeing, out_of
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import Chunks
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelProduct
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import kernel_names
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
+    Chunks,
+    KernelProduct,
+    KernelSet,
+    kernel_names,
+)
+from kernel_pipeline.runtime.dtypes import BYTES
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.dtypes import BYTES
 
 Faults = Iterator[tuple[str, np.ndarray]]
 MAX_LISTED = 200_000
@@ -295,17 +297,3 @@ def _first_names(
     product: KernelProduct, kernels: pd.DataFrame, mask: np.ndarray, count: int
 ) -> list[str]:
     return kernel_names(product, kernels.iloc[np.flatnonzero(mask)[:count]]) if count > 0 else []
-
-
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'sift': ('kernel_pipeline.libraries.ck.kernel_sets.rules', 'check_rules')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.libraries.ck.kernel_sets.rules import check_rules as sift  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])
