@@ -4,6 +4,7 @@ AMD's find-dbs keep each problem's four fastest solvers. So a solver that a line
 be slow, or may not apply. On a shorter line, nothing was cut.
 """
 
+from kernel_pipeline.training.student import fit_student
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distill import distill
+from kernel_pipeline.export.cpp.distillation import distill
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.selector import Selector
@@ -53,7 +54,7 @@ def score(data: TrainingSet, count: int, seed: int) -> dict[str, float]:
     efficiency[np.isinf(np.sort(log_ms, axis=1))] = 0
     unlisted = efficiency[:, 0] == 0
     is_sure = surely_applies(problems, data.kernels.index[ranking[:, 0]])
-    student = distill(selector, selector.read_problems(data.problems.iloc[known]), candidates)
+    student = distill(selector, selector.read_problems(data.problems.iloc[known]), candidates, fit_student)
     header_picks = data.find_kernels(name or "" for name in student.picks(fields))
     of_header = np.nan_to_num(score_picks(data, tested, header_picks).efficiency)
     header_sure = surely_applies(problems, data.kernels.index[header_picks])

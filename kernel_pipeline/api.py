@@ -22,6 +22,7 @@ from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import Matcher
 
 if TYPE_CHECKING:
+    from kernel_pipeline.workspace.models import ModelStore
     import pandas as pd
 
     from kernel_pipeline.common.settings import Settings
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 class Selector(runtime.Selector):
     """The runtime's selector, with workspace loading and DataFrame results."""
 
-    _workspace: "Workspace | None" = None
+    _store: "ModelStore | None" = None
 
     def __init__(self, file: ModelFile, matcher: Matcher = match_pattern) -> None:
         super().__init__(file, matcher)
@@ -54,9 +55,9 @@ class Selector(runtime.Selector):
         from kernel_pipeline.workspace.workspace import Workspace
 
         opened = Workspace.at(workspace)
-        record = opened.model(one_key(opened, model)).choose_version(version)
-        selector = cls(opened.model(record.key).model_file(record))
-        selector._workspace = opened
+        store = opened.model(one_key(opened, model))
+        selector = cls(store.model_file(store.choose_version(version)))
+        selector._store = store
         return selector
 
     @cached_property
@@ -171,11 +172,11 @@ def evaluate(
     for place, entry in enumerate(selectors, 1):
         name = f"version {entry.version}"
         name += f" ({place})" if name in contestants else ""
-        contestants[name] = _contestant(entry, candidates)
+        contestants[name] = _evaluated_model(entry, candidates)
     versions = {entry.selector.version: entry.trained_on for entry in contestants.values()}
     shipped: Any = baseline
     if hasattr(baseline, "rank_fields"):
-        shipped = _contestant(shipped, None)
+        shipped = _evaluated_model(shipped, None)
     elif baseline is not None and not isinstance(baseline, str):
         shipped = _path_or_frame(baseline)
     request = use_case.EvaluationRequest(
@@ -226,17 +227,13 @@ def _path_or_frame(table: Any) -> "Path | pd.DataFrame":
     return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
 
 
-def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "EvaluatedModel":
+def _evaluated_model(selector: runtime.Selector, candidates: Sequence[str] | None) -> "EvaluatedModel":
     from kernel_pipeline.pipeline.evaluate import EvaluatedModel
 
     trained_on = selector.model.timings.problem_id
-    # A model of an earlier release does not hold them, but its workspace does.
-    if not len(trained_on) and isinstance(selector, Selector) and selector._workspace:
-        trained_on = (
-            selector._workspace.model(selector.record.key)
-            .out_of_fold(selector.record)
-            .problems.index.to_numpy()
-        )
+    # A model need not hold its timings. Its workspace always has the problems.
+    if not len(trained_on) and isinstance(selector, Selector) and selector._store:
+        trained_on = selector._store.out_of_fold(selector.record).problems.index.to_numpy()
     chosen = selector.choose(candidates)
     return EvaluatedModel(selector, chosen, trained_on if len(trained_on) else None)
 
@@ -250,6 +247,7 @@ def _source(keys: dict[str, Any]) -> "Sidecar":
 
 def _settings() -> "Settings":
     """Returns the shipped settings, under those of the default workspace if there is one."""
-    from kernel_pipeline.workspace.workspace import Workspace
+    from kernel_pipeline.common.settings import Settings
+    from kernel_pipeline.workspace.workspace import locate
 
-    return Workspace.at().settings
+    return Settings(locate() / "assets_config")

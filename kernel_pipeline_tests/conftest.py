@@ -46,7 +46,7 @@ def _each_network_is_fitted_once():
         return fitted[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("training.ensemble", "export.cpp.distill"):
+        for module in ("training.ensemble", "training.student"):
             patch.setattr(f"kernel_pipeline.{module}.fit_networks", remembered)
         yield
 

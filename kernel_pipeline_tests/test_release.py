@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import call
 from kernel_pipeline_tests.surface import public_surface, unpack_workspace
 
@@ -52,12 +53,12 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspa
     )
     models = {
         model.key.rpartition(".")[2] + model.key[:4]: model
-        for model in read_status(workspace).models
+        for model in read_snapshot(workspace).models
     }
-    assert models["tritongemm"].problems >= 500
-    assert models["tritongemm"].efficiency_mean > 0.9
+    assert models["tritongemm"].served.scored >= 500
+    assert models["tritongemm"].served.figures.mean > 0.9
     # The timings are real, and an unclear verdict takes more problems.
-    assert max(model.validation.problems for model in models.values()) >= 20
+    assert max(model.verdict.problems for model in models.values() if model.verdict) >= 20
     *story, report = out.splitlines()
     assert report.endswith("report.html")
     assert len(story) < 40

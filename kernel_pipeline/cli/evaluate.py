@@ -100,7 +100,7 @@ def _show(evaluation: "EvaluationRecord") -> None:
     show_table(views.result_rows(evaluation, evaluation.partial))
     show()
     for result in evaluation.results:
-        if saving := result.saving():
+        if saving := views.time_saved(result):
             show(f"{result.name} {saving}.")
     seen = evaluation.in_training
     if seen is None:

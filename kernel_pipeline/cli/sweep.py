@@ -112,7 +112,7 @@ def _show_builds(builds: "SweepBuilds") -> None:
 def _write_pairs(chosen: "ChosenPairs", path: Path, guard: "Guard") -> None:
     from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
     from kernel_pipeline.pipeline.sweeps.pairs import as_json, as_table
-    from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
+    from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX
 
     is_table = path.suffix.lower() == ".csv"
     if is_table:

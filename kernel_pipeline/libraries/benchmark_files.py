@@ -38,8 +38,7 @@ from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.timings.normalize import normalize
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.refusal import why_unknown
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import is_sidecar, read_sidecars
+from kernel_pipeline.timings.sidecar import Sidecar, is_sidecar, read_sidecars
 from kernel_pipeline.timings.workbooks import as_text_file, is_workbook
 
 _ONE_PROBLEM = (

@@ -67,3 +67,9 @@ def fatal_reason(results: list[ProblemResult]) -> str | None:
     failures = [failure for result in results if (failure := result.fatal_failure())]
     more = f", and {len(failures) - 1} more" if len(failures) > 1 else ""
     return f"it picks {failures[0]}{more}" if failures else None
+
+
+def met_rivals(results: list[ProblemResult]) -> bool:
+    """Returns whether most of the graded picks were timed against other kernels."""
+    graded = [result for result in results if result.efficiency is not None]
+    return 2 * sum(bool(result.rivals) for result in graded) > len(graded)

@@ -3,6 +3,8 @@
 This runs inside a user's program, so it imports no pandas and never waits for the pipeline.
 """
 
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace.drop_writer import write_drop
 import json
 import math
 import os
@@ -55,11 +57,13 @@ class WorkspaceModelSource(ModelSource):
             keys = [self._served_key(target, devices)]
         else:
             keys = matching_keys(self.workspace, words)
-            keys.sort(key=lambda key: not set(devices) & set(key.split(".")))
+            keys.sort(key=lambda key: self._device_of(key) not in devices)
         for key in keys:
-            yield self.workspace.model(self.workspace.model(key).choose_version().key).selector(
-                self.workspace.model(key).choose_version()
-            )
+            yield self.workspace.model(key).load()
+
+    def _device_of(self, key: str) -> str | None:
+        model_key = self.workspace.model(key).model_key()
+        return model_key.device if model_key else None
 
     def device_names(self, gpu: Gpu) -> list[str]:
         if gpu not in self._names:
@@ -83,23 +87,25 @@ class WorkspaceModelSource(ModelSource):
         return not is_self_contained or bool(self._root) or self.workspace.inbox.exists()
 
     def keep(self, tuned: TuningResult) -> None:
-        """Writes one drop, under a name that no other process can have chosen."""
+        """Writes one drop."""
         if not self.keeps_timings:
             return
         key = _key(tuned.target, self.device_names(tuned.target.gpu)[0])
-        now = datetime.now(UTC)
-        folder = drop_folder(Workspace.open(self.workspace.root), key)
-        path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
-        sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
+        folder = drop_folder(Workspace.open(self.workspace.location), key)
         problem = tuned.by_position if self._has_unnamed_keys(tuned.target) else tuned.problem
-        content = sidecar | {"problem_columns": list(problem), "absent": tuned.absent}
-        write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(content, indent=1) + "\n")
+        settings = {
+            "toolchain": tuned.toolchain,
+            "problem_columns": list(problem),
+            "absent": tuned.absent,
+            "written_by": "autotune",
+        }
         fields = [value_text(value) for value in problem.values()]
         rows = (
             [name, *fields, *((f"{ms:.6g}", "") if math.isfinite(ms) else (0, _FAILURE))]
             for name, ms in tuned.latency_ms.items()
         )
-        write_text(path, csv_text(["kernel", *problem, "latency_ms", "error"], rows))
+        table = csv_text(["kernel", *problem, "latency_ms", "error"], rows)
+        write_drop(folder, "", table, Sidecar.model_validate(key.parts() | settings))
 
     def _has_unnamed_keys(self, target: KernelTarget) -> bool:
         """Returns whether the model began with a cache that has no names. New drops must match."""
@@ -114,14 +120,14 @@ class WorkspaceModelSource(ModelSource):
         """Finds the model that this kernel's drops train. Raises if it has no served version."""
         for key in (str(_key(target, device)) for device in devices):
             entry = self.workspace.model(key).state()
-            entry.check_is_whole(self.workspace)
-            if entry.champion:
+            self.workspace.model(key).require_state(entry)
+            if entry.served_version:
                 return key
         start = f"{safe_name(target.op_type)}."
         others = [key for key in self.workspace.model_states() if key.startswith(start)]
         beside = f", only {some_of(others)}" if others else ""
         raise PipelineError(
-            f"{self.workspace.root} has no model {_key(target, devices[0])} in service yet{beside}."
+            f"{self.workspace.location} has no model {_key(target, devices[0])} in service yet{beside}."
             " The timings go there, and `kernel-pipeline run` or the sensor trains one"
         )
 

@@ -53,13 +53,13 @@ def update_comparisons(workspace: Workspace) -> None:
 def _input_error(workspace: Workspace, state: ModelState, inputs_digest: str) -> str | None:
     """Checks all that `_build` reads, without merging any timings or scoring any picks."""
 
-    assert state.champion
+    assert state.served_version
     try:
-        outcome = _check_settings_once(workspace, state.key, state.champion, inputs_digest)
+        outcome = _check_settings_once(workspace, state.key, state.served_version, inputs_digest)
         if isinstance(outcome, str):
             return outcome
         if outcome:
-            for drop in workspace.model(state.key).version(state.champion).drops:
+            for drop in workspace.model(state.key).version(state.served_version).drops:
                 workspace.drops.intact_table(state.key, drop.id)
     except PipelineError as error:
         return str(error)
@@ -75,7 +75,7 @@ def _check_settings_once(
     A sensor asks every few seconds, so a process remembers the answer while the inputs hold.
     """
 
-    selector = workspace.model(workspace.model(key).version(number).key).selector(
+    selector = workspace.model(key).selector(
         workspace.model(key).version(number)
     )
     try:
@@ -102,8 +102,8 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     """
     from kernel_pipeline.report.charts import evaluation_image  # sensors do without it
 
-    assert state.champion
-    version = workspace.model(state.key).version(state.champion)
+    assert state.served_version
+    version = workspace.model(state.key).version(state.served_version)
     served = workspace.model(version.key).selector(version)
     calls = workload_for(workspace, served.reader)
     notes: list[str] = []
@@ -130,7 +130,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
         with suppress(Damaged):
             record = workspace.model(state.key).version(number)
             selector = (
-                served if number == state.champion else workspace.model(record.key).selector(record)
+                served if number == state.served_version else workspace.model(record.key).selector(record)
             )
             out_of_fold = workspace.model(record.key).out_of_fold(record)
             picks = _served_picks(selector, out_of_fold, data, rows, unseen_only=not calls)
@@ -142,7 +142,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     if calls:
         scorer = Scorer(data, rows, weights[rows], [*as_served, *shipped], against_first=False)
         comparison.served = scorer.evaluation().model_copy(update={"notes": notes})
-    shown = comparison.of_one_version(state.champion).main
+    shown = comparison.of_one_version(state.served_version).main
     return evaluation_image(shown, scorer.table) if shown else None
 
 

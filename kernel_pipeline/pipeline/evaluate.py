@@ -45,8 +45,7 @@ from kernel_pipeline.timings.device_resolution import DeviceUnknown
 from kernel_pipeline.timings.faults import UNREADABLE, kinds
 from kernel_pipeline.timings.frames import follows_kernel, problem_ids
 from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import read_sidecars
+from kernel_pipeline.timings.sidecar import Sidecar, read_sidecars
 from kernel_pipeline.timings.toolchains import is_same_build
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
@@ -143,25 +142,21 @@ def evaluate_in_workspace(
     """Does the `evaluate` command. Among several models, the table's key decides."""
     keys = matching_keys(workspace, model)
     settings = workspace.settings
-    devices = [device_in(key) for key in keys]
+    model_keys = filter(None, (workspace.model(key).model_key() for key in keys))
+    devices = [model_key.device for model_key in model_keys]
     table = read_table(path, sidecar, settings, devices, warn, weight)
     table_keys = [str(key) for key, _ in table.by_key() if str(key) in keys]
     key = table_keys[0] if len(table_keys) == 1 else one_key(workspace, model)
 
     def trained_on(number: int) -> np.ndarray | None:
         with suppress(PipelineError):
-            return (
-                workspace.model(workspace.model(key).choose_version(number).key)
-                .out_of_fold(workspace.model(key).choose_version(number))
-                .problems.index.to_numpy()
-            )
+            store = workspace.model(key)
+            return store.out_of_fold(store.choose_version(number)).problems.index.to_numpy()
         return None
 
     models = {}
     for number in versions:
-        selector = workspace.model(workspace.model(key).choose_version(number).key).selector(
-            workspace.model(key).choose_version(number)
-        )
+        selector = workspace.model(key).load(number)
         chosen = read_candidates(selector, candidates, workspace, warn)
         name = f"version {selector.version}"
         models[name] = EvaluatedModel(selector, chosen, trained_on(selector.version))

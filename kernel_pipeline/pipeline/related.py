@@ -60,7 +60,7 @@ def unmatched_setting(workspace: Workspace, inputs: TrainingInputs) -> list[Note
 def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersion:
     """Loads the one model in service that `--from` names. It must be related to `key`."""
     keys = matching_keys(workspace, part)
-    related = [match for match in keys if op_and_family(match) == op_and_family(str(key))]
+    related = [match for match in keys if key.is_related_to(workspace.model(match).model_key())]
     if not related:
         raise WrongCall(
             f"--from needs a model of the same op and family as {key}, and {some_of(keys)} is not"
@@ -76,10 +76,10 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
     new_key = str(data.about.key)
     for key, entry in workspace.model_states().items():
-        if op_and_family(key) != op_and_family(new_key) or not entry.champion:
+        if not entry.served_version or not data.about.key.is_related_to(workspace.model(key).model_key()):
             continue
         with suppress(PipelineError):
-            version = workspace.model(key).version(entry.champion)
+            version = workspace.model(key).version(entry.served_version)
             if key == new_key and version.source and version.source.key == new_key:
                 version = workspace.model(key).version(version.source.version)
             # The model's earlier version adds nothing while the data still has its timings.

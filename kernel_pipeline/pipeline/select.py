@@ -45,9 +45,7 @@ def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict
     selectors = {}
     for key in keys:
         try:
-            selectors[key] = workspace.model(workspace.model(key).choose_version().key).selector(
-                workspace.model(key).choose_version()
-            )
+            selectors[key] = workspace.model(key).load()
         except PipelineError as error:
             warn(str(error))
     return selectors
@@ -61,9 +59,7 @@ def load_models(
     if only_one or version is not None or len(keys) == 1:
         key = one_key(workspace, part)
         return {
-            key: workspace.model(workspace.model(key).choose_version(version).key).selector(
-                workspace.model(key).choose_version(version)
-            )
+            key: workspace.model(key).load(version)
         }
     if not (selectors := served_models(workspace, keys, warn)):
         raise PipelineError("no model is in service")

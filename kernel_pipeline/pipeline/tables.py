@@ -134,7 +134,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     note_anomalies(data)
     trained = train(with_family_hints(data, settings), settings.training)
     version = version_record(trained, data, settings.training, [])
-    version.space = family_size(settings, version.key)
+    version.space = family_size(settings, key)
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
         warn(warning)
     return ModelFile(trained.model, version.info())

@@ -18,7 +18,7 @@ from kernel_pipeline.pipeline.gate.drop_rules import Screening
 from kernel_pipeline.pipeline.gate.version_rules import GateVerdict, repeated_failures
 from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.related import related_models, unmatched_setting
-from kernel_pipeline.pipeline.training_inputs import TrainingInputs, all_inputs, training_set
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs, inputs_of, training_set
 from kernel_pipeline.pipeline.workload import workspace_workload
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.timings.figures import Note
@@ -28,15 +28,15 @@ from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train
 from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.state import NOTHING_VALID, Contradiction, Decision, ModelState
-from kernel_pipeline.workspace.version import RULES, ParentModel, Version
+from kernel_pipeline.workspace.version import ParentModel, Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 
 def admit_drops(workspace: Workspace, key: str) -> TrainingInputs | None:
     """Quarantines the new drops that fail the screen, and returns the inputs that are left."""
     with workspace.lock(f"train-{key}"):
-        while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
-            inputs.entry.check_is_whole(workspace)
+        while (inputs := inputs_of(workspace, key)) and inputs.stale:
+            workspace.model(key).require_state(inputs.entry)
             if not _quarantine_unfit_drops(workspace, inputs, training_set(workspace, inputs)):
                 break
     return inputs
@@ -51,9 +51,9 @@ def update_model(
     """
     decisions = []
     with workspace.lock(f"train-{key}"):
-        while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
+        while (inputs := inputs_of(workspace, key)) and (inputs.stale or again):
             again = False
-            inputs.entry.check_is_whole(workspace)
+            workspace.model(key).require_state(inputs.entry)
             data = training_set(workspace, inputs)
             if refusal := _quarantine_unfit_drops(workspace, inputs, data):
                 decisions.append(refusal)
@@ -127,7 +127,7 @@ def _train_and_judge(
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
-    if inputs.entry.champion:
+    if inputs.entry.served_version:
         workspace_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
     with observer.counting(Work(f"training {key}", "fit")) as progress:
@@ -147,7 +147,7 @@ def _train_and_judge(
             *unmatched_setting(workspace, inputs),
         ]
         with workspace.model(key).changing_state() as entry:
-            if (entry.champion, entry.pinned) != (before.champion, before.pinned):
+            if (entry.served_version, entry.pinned) != (before.served_version, before.pinned):
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = version_record(trained, data, inputs.settings, warnings)
             version.fingerprint = inputs.fingerprint
@@ -155,8 +155,6 @@ def _train_and_judge(
             version.space = workspace.drops.stated_space([drop.id for drop in inputs.drops])
             version.retired = inputs.retired
             version.behind = verdict.behind
-            entry.has_own_namespace |= served.has_own_namespace if served else not entry.latest
-            version.has_own_namespace = entry.has_own_namespace
             number = entry.latest = _store(workspace, entry, version, data, trained, served)
             # After a quarantine the data is no longer this version's.
             if not verdict.quarantine:
@@ -189,6 +187,7 @@ def version_record(
         parent = ParentModel(key=start.related.key, version=start.related.number, share=start.share)
     return Version(
         key=str(data.about.key),
+        model_key=data.about.key,
         number=0,
         created_at=datetime.now(UTC),
         fingerprint="",
@@ -205,7 +204,6 @@ def version_record(
         notes=[note.text for note in notes],
         note_ids=[note.id for note in notes],
         source=parent,
-        rules=RULES,
         picks_timed=trained.picks_timed,
         partial=trained.partial,
         winners_only=data.is_winners_only,

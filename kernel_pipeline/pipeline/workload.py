@@ -95,7 +95,7 @@ def workload_shares(workspace: Workspace) -> list[Share]:
     """Returns each kind of problem in the workload, with its models. Raises if it is unreadable."""
     if not (files := setting_digest(workspace, "files")):
         return []
-    served = {key: state.champion for key, state in workspace.model_states().items()}
+    served = {key: state.served_version for key, state in workspace.model_states().items()}
     return _workload_shares_once(workspace, digest(files, served))
 
 
@@ -116,7 +116,7 @@ def workload_findings(workspace: Workspace) -> list[str]:
 
 def _shares(workspace: Workspace, problems: ProblemSet, warn: Warn) -> list[Share]:
     """Returns each kind of problem with the served models that suit it, most called first."""
-    keys = [key for key, state in workspace.model_states().items() if state.champion]
+    keys = [key for key, state in workspace.model_states().items() if state.served_version]
     selectors = served_models(workspace, keys, warn)
     readers = {key: selector.reader for key, selector in selectors.items()}
     return sorted(route(problems, readers).shares, key=lambda share: -share.calls)

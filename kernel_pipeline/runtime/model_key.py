@@ -26,19 +26,13 @@ class ModelKey:
         """Spells the key so that it is safe as a file name and a partition key."""
         return ".".join(map(safe_name, self.parts().values()))
 
+    def is_related_to(self, other: "ModelKey | None") -> bool:
+        """Returns whether one model may start from the other."""
+        return other is not None and (self.op_type, self.family) == (other.op_type, other.family)
+
     def parts(self) -> dict[str, str]:
         """Returns the parts that are set, by name."""
         return {name: part for name in KEY_COLUMNS if (part := getattr(self, name))}
-
-
-def device_in(key: str) -> str:
-    """Returns the device of a key in text form. Only the family comes after it."""
-    return key.split(".")[-2]
-
-
-def op_and_family(key: str) -> tuple[str, str]:
-    """Returns the first and last parts of a key in text form. Related models share them."""
-    return key.partition(".")[0], key.rpartition(".")[2]
 
 
 def safe_name(text: str, length: int = 40) -> str:

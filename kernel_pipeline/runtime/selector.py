@@ -76,11 +76,6 @@ class Selector:
 
     def __init__(self, file: ModelFile, matcher: Matcher = re.match) -> None:
         """`matcher` applies the model's kernel patterns to candidates that it never measured."""
-        # TEMPORARY: for Selector(model, version)
-        if not isinstance(file, ModelFile):
-            version: Any = matcher
-            file = ModelFile(file, version if isinstance(version, VersionInfo) else version.info())
-            matcher = re.match
         self.file = file
         self.matcher = matcher
         self.model = file.model
@@ -327,16 +322,6 @@ class Selector:
         if candidates.listed and self.model.constraints.lists_all_that_apply:
             del failures[NOT_LISTED]
         objections |= failures
-
-
-# TEMPORARY
-def selector_of(file: ModelFile, kind: type[AnySelector]) -> AnySelector:
-    return kind(file, kind._match) if hasattr(kind, "_match") else kind(file)  # type: ignore[attr-defined]
-
-
-# TEMPORARY
-def file_of(selector: Selector) -> ModelFile:
-    return selector.file
 
 
 def _from_bytes(content: bytes, cls: type[AnySelector], matcher: Matcher) -> AnySelector:

@@ -16,8 +16,7 @@ from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, whole_numbers
 from kernel_pipeline.timings.raw import RawTable
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX, read_sidecars
+from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX, Sidecar, read_sidecars
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 _RUNTIME = re.compile(r"(?i)^(cuda|hip|gpu)[: ]?(?=[0-9]*$)")

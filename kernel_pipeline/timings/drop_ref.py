@@ -4,8 +4,6 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-NOT_ONE_PAIR = "(the kernel failed on several problems, and is barred from all)"
-"""A validation ends a reason with this, so that none of the kernel's earlier timings count."""
 
 
 class DropRef(BaseModel, frozen=True):

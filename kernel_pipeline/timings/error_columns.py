@@ -26,7 +26,7 @@ from kernel_pipeline.timings.faults import (
 )
 from kernel_pipeline.timings.frames import group_codes
 from kernel_pipeline.timings.raw import FILE_ERROR, ErrorColumn, RawTable, ReadRequest
-from kernel_pipeline.timings.sidecars import sidecar_advice
+from kernel_pipeline.timings.sidecar import sidecar_advice
 
 _SHARE_LIMIT = 0.05
 _RELATIVE_LIMIT = 0.05

@@ -34,7 +34,6 @@ from kernel_pipeline.runtime.columns import Columns, take
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import op_by_columns
-from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.timings.frames import (
     columns_of,
@@ -54,6 +53,8 @@ from kernel_pipeline.timings.speed_changes import (
 from kernel_pipeline.timings.toolchains import oldest_first
 from kernel_pipeline.timings.training_set import NEARLY_ALL, DatasetInfo, Quality, TrainingSet
 
+BARS_KERNEL = "is_barred_from_all"
+"""An optional column: this failure voids all of its kernel's earlier timings."""
 RESULT_COLUMNS = (
     "kernel_name",
     "latency_ms",
@@ -253,12 +254,11 @@ def _measurements(
         rows[name].eq(True).fillna(False).to_numpy(bool) if name in rows else False
         for name in ("is_retiming", "verified")
     )
-    sweeping = [error for error in rows["error"].dropna().unique() if error.endswith(NOT_ONE_PAIR)]
     columns = {
         "latency_ms": np.where(valid, latency, np.inf),
         "gflop": np.where(valid, latency * tflops, np.nan),
         "wrong": (kind == WRONG_RESULT).to_numpy(bool),
-        "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
+        "bars_kernel": rows[BARS_KERNEL].to_numpy(bool) if BARS_KERNEL in rows else False,
         "retiming": retiming,
         "checked": valid & checked,
         "toolchain": pd.Categorical(rows["toolchain"]),

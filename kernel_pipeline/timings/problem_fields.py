@@ -19,8 +19,7 @@ from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
-from kernel_pipeline.timings.sidecar import BatchMeaning, Sidecar
-from kernel_pipeline.timings.sidecars import sidecar_advice
+from kernel_pipeline.timings.sidecar import BatchMeaning, Sidecar, sidecar_advice
 
 _OTHER_OP_NAMES = {
     "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),

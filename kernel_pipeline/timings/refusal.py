@@ -15,7 +15,7 @@ from kernel_pipeline.runtime.values import typed_setting
 from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.delimited import Header, find_header, split_rows
 from kernel_pipeline.timings.raw import ReadRequest
-from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
+from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX
 
 _TIME = re.compile(r"(.*_)?(run)?(time|latency|duration|elapsed|median|mean|perf|p50)(_.*)?")
 _RATE = re.compile(r".*([gt]flop_?s|tops|speed|throughput)")

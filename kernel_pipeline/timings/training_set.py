@@ -222,11 +222,6 @@ class TrainingSet:
             self.kernels.index.isin(self.about.later_kernels),
         )
 
-    def efficiency_of(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:  # TEMPORARY
-        from kernel_pipeline.timings.scoring import score_picks
-
-        return score_picks(self, problem, kernel).efficiency
-
     def best_ms(self, column: str = "latency_ms") -> np.ndarray:
         best = np.full(len(self.problems), np.inf)
         np.minimum.at(best, self.problem, self.pairs[column].to_numpy())

@@ -67,23 +67,6 @@ class Result(BaseModel):
     def share_of_best_time(self) -> float | None:
         return self.oracle_ms / self.total_ms if self.total_ms else None
 
-    def saving(self) -> str | None:
-        """Describes the time saved, with all that qualifies it."""
-        if self.speedup is None or self.speedup_interval is None:
-            return None
-        low, high = self.speedup_interval
-        interval = f" (95% interval {low:.2f}–{high:.2f}×)"
-        against = "the baseline" if self.against == BASELINE else self.against
-        covers_all = self.compared_share > 0.9995
-        part = "" if covers_all else f", which take {self.compared_share:.1%} of the oracle's time"
-        slower = f"{self.slower:,}" if self.slower else "none"
-        failed = f", and {self.failed:,} of its picks cannot run" if self.failed else ""
-        return (
-            f"{'saves' if self.saved_ms >= 0 else 'loses'} {milliseconds(abs(self.saved_ms))} of"
-            f" {against}'s {milliseconds(self.against_ms)}: {self.speedup:.2f}× as fast{interval}"
-            f" over {counted(self.compared, 'problem')}{part}. It is slower on {slower}{failed}"
-        )
-
 
 class Scores(BaseModel):
     problems: int

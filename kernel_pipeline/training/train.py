@@ -71,11 +71,6 @@ class Trained:
     """None unless the served predictor draws on a related model."""
     notes: list[Note]
 
-    def version(self, data: TrainingSet, settings: TrainingSettings, warnings: list[Note]) -> Any:
-        # TEMPORARY
-        record = import_module("kernel_pipeline.pipeline.train").version_record
-        return record(self, data, settings, warnings)
-
 
 def train(
     data: TrainingSet,

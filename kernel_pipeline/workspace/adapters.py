@@ -1,7 +1,6 @@
 """TEMPORARY: the old functions, until their callers use the workspace's objects."""
 
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.feedback import FailedPair, read_feedback
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.validation_record import RULES, Validation
+from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import History
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
@@ -167,49 +166,3 @@ def sound_table(workspace: Workspace, key: str, drop: str) -> Path:
 
 def summary_of(workspace: Workspace, drop: str) -> "Summary | None":
     return workspace.drops.summary(drop)
-
-
-def not_run(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version that waits or serves, and was tried but has no verdict.
-
-    A pass under earlier rules is none, as it lacks the rivals or the look at the record.
-    """
-    return {
-        key: number
-        for key, entry in read_registry(workspace).items()
-        if (number := entry.to_validate)
-        and number in entry.validated
-        and all(
-            each.status == "not_run"
-            or (each.reduced and not each.is_fatal)
-            or (each.rules < RULES and not each.condemns)
-            for each in read_validations(workspace, key, number)[0]
-        )
-    }
-
-
-def failed_a_higher_mark(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version that waits or serves, and whose failure would pass today."""
-    found = {}
-    for key, entry in read_registry(workspace).items():
-        failed = entry.to_validate and condemnation(workspace, key, entry.to_validate)
-        if failed and failed.would_pass(good := workspace.settings.validation.good):
-            last = workspace.model(key).validations(failed.version).last_full()
-            if not last or last.pass_mark != good:
-                found[key] = failed.version
-    return found
-
-
-def validated_long_ago(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version in service whose last validation is older than settings allow."""
-    if not (days := workspace.settings.schedule.revalidate_after_days):
-        return {}
-    # Last night's validation ended a little after this hour, and must not cost another day.
-    limit = timedelta(days=days) - min(timedelta(hours=2), timedelta(days=days / 10))
-    return {
-        key: entry.champion
-        for key, entry in read_registry(workspace).items()
-        if entry.champion
-        and (last := workspace.model(key).validations(entry.champion).last_full())
-        and datetime.now(UTC) - last.time > limit
-    }

@@ -35,12 +35,12 @@ def setting_digest(workspace: Workspace, setting: Literal["files", "baseline"]) 
 def comparison_entry(workspace: Workspace, state: ModelState) -> CacheEntry | None:
     """Returns None if the model has no served version, or there is nothing to compare it on."""
     settings = [setting_digest(workspace, "files"), setting_digest(workspace, "baseline")]
-    if not (state.champion and any(settings)):
+    if not (state.served_version and any(settings)):
         return None
     feedback = [path.name for path in feedback_files(workspace, state.key)]
     numbers = workspace.model(state.key).version_numbers()
     damaged = [number for number in numbers if workspace.model(state.key).damage(number)]
-    versions = [state.champion, state.latest, *damaged]
+    versions = [state.served_version, state.latest, *damaged]
     inputs = [settings, versions, retired_kernels(workspace), feedback]
     return workspace.cache.entry(f"comparisons/{state.key}", inputs)
 

@@ -3,26 +3,34 @@
 `autotune` calls this inside a user's program, so it imports no pandas and takes no lock.
 """
 
+import uuid
+from datetime import UTC, datetime
 import re
 from pathlib import Path
 
 import yaml
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX, Sidecar
 
 _COMMENT = re.compile(rb"(?m)(?:^|(?<= ))#.*")
 
 
-def write_drop(path: Path, table: str, sidecar: Sidecar) -> None:
-    """Writes a CSV's text, after its sidecar, so that the file is never seen without one."""
-    write_sidecar(path, sidecar)
+def write_drop(folder: Path, prefix: str, table: str, sidecar: Sidecar) -> Path:
+    """Writes a CSV's text under a name that no other process can have chosen, and dates it.
+
+    The sidecar goes first, so that the file is never seen without one.
+    """
+    now = datetime.now(UTC)
+    path = folder / f"{prefix}{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:8]}.csv"
+    write_sidecar(path, sidecar.model_copy(update={"measured_at": now}))
     write_text(path, table)
+    return path
 
 
 def write_sidecar(path: Path, sidecar: Sidecar) -> None:
     """Makes a file's sidecar say just this. The comments in one that is there stay."""
-    target = sidecar_of(path)
+    target = path.with_name(path.name + SIDECAR_SUFFIX)
     if not (settings := sidecar.given()):
         return
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
@@ -30,7 +38,3 @@ def write_sidecar(path: Path, sidecar: Sidecar) -> None:
     comments = b"".join(comment + b"\n" for comment in _COMMENT.findall(before))
     if before != comments + text.encode():
         write_text(target, comments.decode(errors="replace") + text)
-
-
-def sidecar_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.source.yaml")

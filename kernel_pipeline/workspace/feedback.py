@@ -18,9 +18,8 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.values import digest, value_text
-from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace.drop_writer import sidecar_of, write_drop
+from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX, Sidecar
+from kernel_pipeline.workspace.drop_writer import write_drop
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
@@ -55,28 +54,23 @@ class Feedback:
         return Suspects({pair.kernel: [] for pair in wrong})
 
 
-def write_feedback(
-    workspace: "Workspace", key: ModelKey, pairs: Sequence[Any], toolchain: str | None = None
-) -> Path:
+def write_feedback(workspace: "Workspace", feedback: Feedback, toolchain: str | None = None) -> Path:
     """Puts the failures in the inbox. With no toolchain, they hold for any."""
+    key, pairs = feedback.key, feedback.pairs
     fields = list(dict.fromkeys(name for problem, _, _ in pairs for name in problem))
-    barred_kernels = {kernel for _, kernel, error in pairs if error.endswith(NOT_ONE_PAIR)}
-    now = datetime.now(UTC)
-    sidecar = Sidecar(
-        **key.parts(),  # type: ignore[arg-type]
-        problem_columns=tuple(fields),
-        measured_at=now,
-        toolchain=toolchain,
-        written_by="validation",
-        barred_kernels=tuple(sorted(barred_kernels)) or None,
-    )
+    settings = {
+        "problem_columns": fields,
+        "toolchain": toolchain,
+        "written_by": "validation",
+        "barred_kernels": sorted(feedback.barred_kernels) or None,
+    }
     rows = (
         [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
         for problem, kernel, error in pairs
     )
-    path = workspace.inbox / key.device / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
-    write_drop(path, csv_text([*fields, *_RESULT_COLUMNS], rows), sidecar)
-    return path
+    table = csv_text([*fields, *_RESULT_COLUMNS], rows)
+    sidecar = Sidecar.model_validate(key.parts() | settings)
+    return write_drop(workspace.inbox / key.device, _prefix(key), table, sidecar)
 
 
 def feedback_files(workspace: "Workspace", key: ModelKey | str) -> list[Path]:
@@ -93,9 +87,9 @@ def read_feedback(workspace: "Workspace", key: ModelKey, without: Collection[str
             row = {name: from_spreadsheet(cell or "") for name, cell in cells.items() if name}
             problem = {name: cell for name, cell in row.items() if name not in _RESULT_COLUMNS}
             feedback.pairs.append(FailedPair(problem, row.get("kernel", ""), row.get("error", "")))
-        if sidecar_of(path).exists():
-            sidecar = read_mapping(sidecar_of(path), keep_text=True)
-            feedback.barred_kernels.update(sidecar.get("barred_kernels", ()))
+        if (sidecar := path.with_name(path.name + SIDECAR_SUFFIX)).exists():
+            settings = read_mapping(sidecar, keep_text=True)
+            feedback.barred_kernels.update(settings.get("barred_kernels", ()))
     return feedback
 
 

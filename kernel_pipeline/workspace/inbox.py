@@ -20,10 +20,10 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.device_resolution import sidecar_for, with_device_of_folders
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import (
+from kernel_pipeline.timings.sidecar import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
+    Sidecar,
     is_sidecar,
     read_sidecars,
     sidecar_names,

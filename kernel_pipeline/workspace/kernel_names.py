@@ -5,6 +5,7 @@ that its new timings replace its old ones. In doubt a kernel counts as another: 
 the plain name, since a model of other source code is of no use to it.
 """
 
+from kernel_pipeline.timings.sidecar import read_sidecars
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -60,7 +61,7 @@ def claim_op_type(
         # A workspace that is read-only serves all the same.
         with (
             suppress(OSError, PipelineError),
-            Workspace.open(workspace.root).lock("autotune").acquire(_LOCK_SECONDS),
+            Workspace.open(workspace.location).lock("autotune").acquire(_LOCK_SECONDS),
         ):
             new_claim, claims = decide()
             others = [claim for claim in claims if not _replaces(new_claim, claim)]
@@ -124,12 +125,12 @@ def _stored_code_hashes(workspace: Workspace, key: ModelKey) -> list[str | None]
     """Returns the code hashes of a key's served version, and of its newest drop."""
     hashes = []
     with suppress(PipelineError, OSError):
-        if number := workspace.model(str(key)).state().champion:
+        if number := workspace.model(str(key)).state().served_version:
             toolchains = workspace.model(str(key)).version(number).toolchains
             hashes.append(code_hash_in(newest_revision(toolchains)))
-    for path in sorted(drop_folder(workspace, key).glob("*.csv.source.yaml"), reverse=True):
-        with suppress(OSError, ValueError):  # a person may have rewritten it
-            sidecar = json.loads(path.read_bytes())
-            if sidecar.get("dtype") == key.dtype:
-                return [*hashes, code_hash_in(sidecar.get("toolchain"))]
+    for path in sorted(drop_folder(workspace, key).glob("*.csv"), reverse=True):
+        with suppress(PipelineError):  # a person may have rewritten it
+            sidecar = read_sidecars(path)
+            if sidecar.dtype == key.dtype:
+                return [*hashes, code_hash_in(sidecar.toolchain)]
     return hashes

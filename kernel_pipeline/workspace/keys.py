@@ -41,7 +41,9 @@ def _others(workspace: Workspace, part: str, keys: list[str]) -> str:
     catalog = Catalog.load(workspace.settings)
     known = {word for key in keys for word in _words(key)}
     query = [word for word in _words(part) if word]
-    of_kind = {word.lower() for key in keys for word in op_and_family(key)}.intersection(query)
+    model_keys = filter(None, (workspace.model(key).model_key() for key in keys))
+    kinds = {word.lower() for key in model_keys for word in (key.op_type, key.family)}
+    of_kind = kinds.intersection(query)
     related = [key for key in keys if of_kind <= set(_words(key))]
     # A word that no key has may be a new device. The other words then narrow the list.
     alike = [key for key in related if known.intersection(query) <= set(_words(key))] or related

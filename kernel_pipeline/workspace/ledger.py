@@ -49,10 +49,6 @@ class IngestResult(BaseModel):
     repeats: list[str] = []
     """The drops of the same name and device, most of whose rows it has too."""
 
-    @property
-    def stored_mark(self) -> str:  # TEMPORARY
-        return self.stat_key
-
 
 class InboxFile(BaseModel):
     stat_key: str

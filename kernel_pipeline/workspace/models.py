@@ -3,6 +3,7 @@
 Loading a selector through this module imports no pandas.
 """
 
+from kernel_pipeline.runtime.model_key import ModelKey
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -127,8 +128,17 @@ class ModelStore:
         except Damaged as error:
             raise self._unusable(number, str(error)) from None
         # A family may grow after a training, and the version's oracles are then partial too.
-        version.space = family_size(self.workspace.settings, self.key) or version.space
+        if version.model_key:
+            version.space = family_size(self.workspace.settings, version.model_key) or version.space
         return version
+
+    def model_key(self) -> ModelKey | None:
+        """Returns the parts of the key, from the newest version whose record has them."""
+        for number in reversed(self.numbers_on_disk()):
+            version = read_if_intact(Version, self.version_folder(number) / "version.json")
+            if version and version.model_key:
+                return version.model_key
+        return None
 
     def choose_version(self, number: int | None = None) -> Version:
         """Reads the named version, or else the served one, unless that failed on hardware."""
@@ -200,6 +210,10 @@ class ModelStore:
     def selector(self, version: Version) -> Selector:
         """Returns the selector that `select` uses for this version."""
         return Selector(self.model_file(version), match_pattern)
+
+    def load(self, number: int | None = None) -> Selector:
+        """Returns the selector of the version that `choose_version` chooses."""
+        return self.selector(self.choose_version(number))
 
     def out_of_fold(self, version: Version) -> "OutOfFold":
         """Reads a version's held-out picks, or raises Damaged."""

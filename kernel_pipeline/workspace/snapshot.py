@@ -143,7 +143,7 @@ class Snapshot:
             result.name: counts
             for drop, result in self.ledger.active().items()
             if result.status == "ingested"
-            and (counts := _row_counts(self.workspace, drop, result.stored_mark))
+            and (counts := _row_counts(self.workspace, drop, result.stat_key))
         }
 
     def read_drop_summary(self, drop: str) -> Summary | None:

@@ -62,10 +62,6 @@ class ModelState(BaseModel):
     decisions: list[Decision] = []
     retrained_instead_of: int | None = None
     """The damaged version in whose place another was trained."""
-    export_options: dict[str, str | float | None] = {}
-    """TEMPORARY"""
-    has_own_namespace: bool = False
-    """TEMPORARY"""
     is_lost: bool = False
     """The record was lost, and nobody has said since which version should serve."""
 

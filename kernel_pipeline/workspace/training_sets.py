@@ -14,7 +14,7 @@ from kernel_pipeline.timings.column_roles import disputed_columns, settle_roles,
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.frames import is_text
 from kernel_pipeline.timings.measurements import Normalized, stack
-from kernel_pipeline.timings.merge import RESULT_COLUMNS, merge
+from kernel_pipeline.timings.merge import BARS_KERNEL, RESULT_COLUMNS, merge
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
@@ -40,8 +40,14 @@ def gather(
     roles = {}
     if settles_roles and (names := disputed_columns([Normalized.outline(path) for path in paths])):
         roles = settle_roles(names, (Normalized.read(path, tuple(names)) for path in paths))
-    tables = (with_roles(Normalized.read(p, (*RESULT_COLUMNS, *roles)), roles) for p in paths)
-    return merge(key, device, tables).without_kernels(retired)
+
+    def read(drop: DropRef, path: Path) -> Normalized:
+        table = with_roles(Normalized.read(path, (*RESULT_COLUMNS, *roles)), roles)
+        if drop.barred_kernels:
+            table.rows[BARS_KERNEL] = table.rows["kernel_name"].isin(drop.barred_kernels)
+        return table
+
+    return merge(key, device, map(read, drops, paths)).without_kernels(retired)
 
 
 def stored_training_set(

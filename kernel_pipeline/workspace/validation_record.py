@@ -19,8 +19,6 @@ from kernel_pipeline.measure.results import (
 )
 
 Sample = Literal["held_out", "training", "fresh"]
-RULES = 3
-"""Under rules 1, wrong results were averaged. Until rules 3, only a fresh sample timed rivals."""
 
 
 class Validation(BaseModel):
@@ -45,7 +43,10 @@ class Validation(BaseModel):
     driver_version: str | None = None
     toolchain: str | None = None
     results: list[ProblemResult] = []
-    rules: int = 1
+    timed_rivals: bool = False
+    """Most picks met other kernels than a recorded oracle, which may be false."""
+    needs_repeating: bool = False
+    """It was made with fewer checks than a validation has now, so a pass is due again."""
     pass_mark: float | None = None
     spot_check: bool = False
     """Too few problems were graded for the mean to decide anything."""
@@ -67,16 +68,7 @@ class Validation(BaseModel):
     """How many of the first `results` are of the workspace's workload."""
 
     @model_validator(mode="after")
-    def _apply_todays_rules(self) -> Self:
-        """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
-        graded = [r.efficiency for r in self.results if r.efficiency is not None]
-        if self.rules == 1 and graded:
-            self.interval = interval_of_mean(np.array(graded))
-            self.spot_check = len(graded) < ENOUGH_PROBLEMS
-            if reason := fatal_reason(self.results):
-                self.status = "failed"
-                self.grade = "failed"
-                self.reason = reason
+    def _withhold_if_partial(self) -> Self:
         if self.partial:
             self._withhold_praise()
         return self
@@ -93,14 +85,6 @@ class Validation(BaseModel):
         for record in graded:
             if record.grade != "failed":
                 record.grade = None
-
-    @property
-    def timed_rivals(self) -> bool:
-        """Returns whether most picks met other kernels than a recorded oracle, which may be false."""
-        if self.rules < RULES:
-            return self.sample == "fresh"
-        rivals = [result.rivals for result in self.results if result.efficiency is not None]
-        return 2 * sum(map(bool, rivals)) > len(rivals)
 
     @property
     def is_fatal(self) -> bool:
@@ -153,59 +137,3 @@ class Validation(BaseModel):
         if self.is_fatal:
             return "`kernel-pipeline run` trains a version without what failed"
         return "`sweep` this device and `run`, or `rollback` to another version"
-
-    def conditions(self) -> list[str]:
-        heaviest = (
-            f"sample: it starts with {counted(self.from_workload, 'problem')} of the workload"
-        )
-        return [
-            *([heaviest] if self.from_workload else []),
-            f"method: {self.method}",
-            f"device: {', '.join(self.cards)}",
-            f"driver: {self.driver_version}; toolchain: {self.toolchain}",
-        ]
-
-    def remarks(self) -> list[str]:
-        remarks = [
-            f"{counted(n, 'pick', 'counts')} 0: {kind}" for kind, n in self.failed_picks.items()
-        ]
-        remarks += [
-            f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
-        ]
-        remarks += self.left_out
-        if self.unchecked:
-            remarks.append(
-                "outputs were not checked, so a kernel that is fast and wrong would pass"
-            )
-        if self.of_other_sources:
-            remarks.append("the sources have changed since its timings were taken: sweep again")
-        if self.feedback:
-            remarks.append(
-                f"what failed is in {self.feedback}, and is not proposed again. If the device was"
-                " at fault, delete that file and `validate` again"
-            )
-        if self.spot_check and not self.is_fatal:
-            remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
-        if self.lacks_kernels:
-            remarks.append("each oracle is only the best of the kernels that the model knows")
-        elif self.partial:
-            remarks.append(
-                "the hardware figure is partial too: `validate --fresh 20` times all the model's"
-                " kernels"
-            )
-        if self.drift and self.drift.upsets:
-            upsets = counted(self.drift.upsets, "recorded problem")
-            remarks.append(f"on {upsets}, a rival clearly beat the recorded oracle")
-        if (drift := self.drift) and drift.stale:
-            count = out_of(drift.drifted, drift.timings, "timing", "differs")
-            differ = f"{count} from it by more than the noise"
-            if drift.slower is not None:
-                differ += f" ({drift.slower} slower, {drift.drifted - drift.slower} faster)"
-            if self.device.startswith(HOST_PREFIX) and not drift.upsets:
-                remarks.append(
-                    f"the recorded data may be stale: {differ}. A virtual machine's cores change"
-                    " speed with their host's load; on cores of your own, sweep again"
-                )
-            else:
-                remarks.append(f"the recorded data is stale: {differ}. Sweep again")
-        return remarks

@@ -1,5 +1,6 @@
 """The record of a model version. It never changes once it is decided on."""
 
+from kernel_pipeline.runtime.model_key import ModelKey
 from datetime import datetime
 from typing import Any, Self
 
@@ -16,8 +17,6 @@ from kernel_pipeline.timings.figures import (
     is_partial,
 )
 
-RULES = 3
-"""TEMPORARY"""
 
 
 class ParentModel(BaseModel, frozen=True):
@@ -31,6 +30,8 @@ class ParentModel(BaseModel, frozen=True):
 
 class Version(BaseModel):
     key: str
+    model_key: ModelKey | None = None
+    """The parts of `key`. They are not known of every pruned version."""
     number: int
     created_at: datetime
     fingerprint: str
@@ -66,8 +67,6 @@ class Version(BaseModel):
     """Oldest first."""
     behind: int | None = None
     """The best earlier version, if this one did not reach it. The gate keeps that one in view."""
-    has_own_namespace: bool = False
-    """TEMPORARY"""
     files: dict[str, str] = {}
     """The checksum of each file in the version's folder."""
     scored: int = 0
@@ -87,10 +86,6 @@ class Version(BaseModel):
             if self.figures and has_figure(figures.problems)
         }
         return self
-
-    @property
-    def rules(self) -> int:  # TEMPORARY
-        return 3 if self.is_comparable else 1
 
     @property
     def lacks_kernels(self) -> bool:

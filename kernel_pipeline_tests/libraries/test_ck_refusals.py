@@ -1,5 +1,6 @@
 """What CK gets wrong is never run, and never counts against a kernel."""
 
+from kernel_pipeline.report.tables import validation_remarks
 import io
 import json
 
@@ -78,7 +79,7 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     assert result.problems == 2
     assert result.failed_picks == {}
     assert result.feedback is None
-    assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
+    assert any("12 of 14 problems are left out" in remark for remark in validation_remarks(result))
 
     selector = Selector.load()
     target = choose_target(workspace, "ck", "conv")

@@ -7,7 +7,8 @@ from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings.frames import problem_ids
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import catch_up, ingest, normalize
 from kernel_pipeline_tests.timings.samples import (
     ROWS,
@@ -126,7 +127,7 @@ def test_the_companion_travels_with_its_drop_and_is_none_itself(workspace, tmp_p
     (tmp_path / "t.tsv").write_text(database(1, 4))
     inbox.add(workspace, tmp_path / "t.tsv.debug", Sidecar())
     assert [sum(outcome.valid_rows.values()) for outcome in ingest(workspace)] == [12]
-    assert [drop.name for drop in read_status(workspace).drops] == ["t.tsv.debug"]
+    assert [drop.name for drop in read_snapshot(workspace).drops] == ["t.tsv.debug"]
 
 
 def test_an_unmeasured_perf_config_is_scored(workspace):

@@ -1,5 +1,6 @@
 """A user's family that commands build and time."""
 
+from kernel_pipeline.report.tables import validation_remarks
 import re
 
 import pandas as pd
@@ -53,7 +54,7 @@ def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(
     source = folder / "bench.c"
     source.write_text(source.read_text().replace("BLOCK + 12.0", "BLOCK * BLOCK"))
     assert "its sources have changed" in call("sweep", "--shortlist").err
-    assert "sources have changed" in "".join(verdict(workspace, problems=3).remarks())
+    assert "sources have changed" in "".join(validation_remarks(verdict(workspace, problems=3)))
     sweep(*problems(tmp_path, 33, start=21))
     catch_up(workspace)
     assert (Selector.load().version, Selector.load().record.problems) == (2, 33)

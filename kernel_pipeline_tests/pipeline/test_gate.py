@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -28,7 +29,7 @@ def outcomes(workspace):
 
 
 def statuses(workspace):
-    return {state.name: state.status for state in read_status(workspace).drops}
+    return {state.name: state.status for state in read_snapshot(workspace).drops}
 
 
 def falsely_fast(table):
@@ -197,7 +198,7 @@ def test_exactly_the_models_that_a_drop_fed_are_trained_again(workspace):
 def test_a_corrected_sidecar_moves_the_model(serving):
     drop(serving, "first.csv", timings(), device="mi325x")
     catch_up(serving)
-    assert [model.key for model in read_status(serving).models] == [KEY.replace("mi300x", "mi325x")]
+    assert [model.key for model in read_snapshot(serving).models] == [KEY.replace("mi300x", "mi325x")]
 
 
 def test_repeats_spikes_and_twins_are_reported(workspace):
@@ -210,7 +211,7 @@ def test_repeats_spikes_and_twins_are_reported(workspace):
         pd.concat([table, table.tail(5).assign(latency_ms=lambda t: t["latency_ms"] * 1.1)]),
     )
     catch_up(workspace)
-    notes = " ".join(read_status(workspace).models[0].notes)
+    notes = " ".join(model_status()["notes"])
     assert "5 pairs were timed more than once; the spread is 10.0%" in notes
     assert f"1 timing is a lone spike: {KERNELS[4]}" in notes
     assert f"one build: {KERNELS[0]}, {KERNELS[1]}" in notes

@@ -102,7 +102,7 @@ def test_a_worse_version_gets_its_new_drop_quarantined(serving):
     train.train.poor_picks = 6
     assert another_night(serving, 1) == [("refused", "worse")]
     entry = serving.model(KEY).state()
-    assert (entry.champion, entry.latest, len(entry.quarantined)) == (1, 2, 1)
+    assert (entry.served_version, entry.latest, len(entry.quarantined)) == (1, 2, 1)
 
 
 def test_a_drop_on_which_no_version_picks_well_is_quarantined(serving):
@@ -136,7 +136,7 @@ def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkey
     judge = train.judge
 
     def interrupted(contest):
-        if serving.model(KEY).state().champion == 2:
+        if serving.model(KEY).state().served_version == 2:
             roll_back(serving, KEY, None, "slow in production", pin=False)
         return judge(contest)
 
@@ -153,7 +153,7 @@ def test_promote_pin_and_rollback(serving):
     assert call("promote", "--version", "9").code == 1
     assert call("promote", "v3", "--reason", "fixed").code == 0
     entry = serving.model(KEY).state()
-    assert entry.champion == 3
+    assert entry.served_version == 3
     assert not entry.pinned
     reasons = [decision.reason for decision in entry.decisions if decision.by == "person"]
     assert reasons == ["slow in production", "fixed"]

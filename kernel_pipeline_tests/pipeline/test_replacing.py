@@ -11,7 +11,8 @@ from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
 from kernel_pipeline.pipeline.stages import INGEST
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import INBOX_MARKER
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
 
@@ -43,7 +44,7 @@ def replace(workspace, *paths, **flags):
 
 
 def serving(workspace):
-    return [model.key for model in read_status(workspace).models if model.version]
+    return [model.key for model in read_snapshot(workspace).models if model.served_number]
 
 
 def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, tmp_path):

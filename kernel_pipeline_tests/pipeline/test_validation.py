@@ -1,5 +1,6 @@
 """What a validation's sample and its speeds do to the served version, and to the answer on shipping."""
 
+from kernel_pipeline.report.tables import validation_remarks
 import shutil
 
 import pytest
@@ -107,8 +108,8 @@ def test_only_a_gpus_drift_is_called_stale_for_certain(stored, device, monkeypat
     monkeypatch.setattr("time.sleep", lambda _: None)
     device.special = lambda *pair: 2 * true_ms(*pair)
     validation = check(stored(cpu_versions, 1))
-    assert "may be stale" in validation.remarks()[-1]
-    assert "is stale" in validation.model_copy(update={"device": "mi300x"}).remarks()[-1]
+    assert "may be stale" in validation_remarks(validation)[-1]
+    assert "is stale" in validation_remarks(validation.model_copy(update={"device": "mi300x"}))[-1]
 
 
 @pytest.mark.parametrize(

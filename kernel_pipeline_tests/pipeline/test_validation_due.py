@@ -1,5 +1,7 @@
 """When a version is validated again."""
 
+import json
+from kernel_pipeline.workspace.workspace import Workspace
 from datetime import timedelta
 
 import dagster as dg
@@ -32,7 +34,13 @@ from kernel_pipeline_tests.support import (
 
 
 def rewrite(path, **changes):
-    write_record(path, read_record(Validation, path).model_copy(update=changes))
+    """Makes a verdict one of an older format. The next command converts it."""
+    record = json.loads(path.read_text()) | changes
+    for name in ("checksum", "timed_rivals", "needs_repeating"):
+        del record[name]
+    path.write_text(json.dumps(record))
+    (path.parents[3] / "workspace.json").write_text('{"format": 2}')
+    Workspace.at(path.parents[3])
 
 
 def test_a_stored_pass_that_timed_no_rivals_earns_no_yes_and_is_due_again(stored, device):
@@ -73,7 +81,8 @@ def test_a_verdict_of_the_first_release_is_read_by_todays_rules(stored, device):
     assert model_status()["validation"]["interval"][0] < 0.98
     first, *others = read_record(Validation, path).results
     wrong = {"efficiency": 0, "pick": Timed(kernel="x", failure_kind="wrong result")}
-    rewrite(path, results=[first.model_copy(update=wrong), *others])
+    results = [first.model_copy(update=wrong), *others]
+    rewrite(path, rules=1, results=[result.model_dump() for result in results])
     assert ship(workspace) == "No"
 
 

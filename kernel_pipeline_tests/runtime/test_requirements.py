@@ -1,5 +1,6 @@
 """CK's classic instances and MIOpen's solvers are proposed only where they can run."""
 
+from kernel_pipeline.training.student import fit_student
 import shutil
 from itertools import product
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distill import distill
+from kernel_pipeline.export.cpp.distillation import distill
 from kernel_pipeline.export.cpp.header import header_picks, header_text
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.constraints import known_rules
@@ -163,7 +164,7 @@ def test_a_timing_waives_an_assumed_width_no_further_than_it_shows(tmp_path):
 def picks_of_header(selector, data, problems, folder):
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
-    student = distill(selector, selector.read_problems(data.problems), selector.choose(None))
+    student = distill(selector, selector.read_problems(data.problems), selector.choose(None), fit_student)
     version = SimpleNamespace(key=selector.key, number=1)
     (folder / "selector.hpp").write_text(header_text(student, version, "picks", ""))
     fields = selector.read_problems(problems)

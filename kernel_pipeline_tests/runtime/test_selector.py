@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.runtime.predictors.ensemble import Forest
 from kernel_pipeline.training.constraints import _most_shared_bytes
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -68,7 +69,7 @@ def test_noise_scores_as_noise_so_nothing_held_out_leaks(workspace):
         table.assign(latency_ms=np.random.default_rng(0).uniform(1, 4, len(table))),
     )
     catch_up(workspace)
-    assert read_status(workspace).models[0].efficiency_mean < 0.65
+    assert model_status()["efficiency_mean"] < 0.65
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -186,7 +187,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
     table = timings(40)
     drop(workspace, "a.csv", table.assign(latency_ms=table["m"] * (1 + table.index % 18)))
     catch_up(workspace)
-    assert any("fixed ranking is served" in note for note in read_status(workspace).models[0].notes)
+    assert any("fixed ranking is served" in note for note in model_status()["notes"])
     assert [pick.kernel for pick in Selector.load().rank(PROBLEM)] == KERNELS
 
 
@@ -199,7 +200,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
 def test_too_little_data_still_answers_and_says_so(workspace, table):
     drop(workspace, "a.csv", table)
     assert call("run").code == 0
-    assert any("too little data" in note for note in read_status(workspace).models[0].notes)
+    assert any("too little data" in note for note in model_status()["notes"])
     assert Selector.load(KEY).best(PROBLEM).kernel in KERNELS
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector, train
-from kernel_pipeline.export.cpp import winners
+from kernel_pipeline.export.cpp import student
 from kernel_pipeline.export.cpp.header import header_picks
 from kernel_pipeline.runtime.model import MeasuredTimes
 from kernel_pipeline_tests.support import KERNELS, best_of, call, catch_up, drop, timings
@@ -66,7 +66,7 @@ def test_select_and_every_export_give_the_winner(workspace, tmp_path, monkeypatc
     best = table[table["is_valid"]].groupby(FIELDS)["latency_ms"].min().to_numpy()
     assert (times["latency_ms"] <= 1.0151 * best).all()
 
-    monkeypatch.setattr(winners, "MOST_WINNERS", 2)
+    monkeypatch.setattr(student, "MOST_WINNERS", 2)
     assert "leaves out" in call("export", "--format", "cpp", "--output", "-", "--force").err
 
 

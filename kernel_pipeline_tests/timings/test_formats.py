@@ -13,7 +13,8 @@ from kernel_pipeline.pipeline.convert import convert_files
 from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import catch_up, ck_gemm, drop, ingest, normalize
 from kernel_pipeline_tests.timings import samples
 from kernel_pipeline_tests.timings.samples import FORMATS, NAMES, ROWS, TABLE, csv, record
@@ -45,11 +46,11 @@ def test_each_format_ends_in_a_model(workspace, name):
     text, key = FORMATS[name]
     put(workspace, "file", text)
     catch_up(workspace)
-    (model,) = read_status(workspace).models
+    (model,) = read_snapshot(workspace).models
     assert model.key == key
-    assert model.version == 1
-    assert model.candidates == 6
-    assert model.problems == (28 if name == "FMHA" else 14)
+    assert model.served_number == 1
+    assert model.served.figures.candidates == 6
+    assert model.served.scored == (28 if name == "FMHA" else 14)
     assert model.efficiency_mean > 0.7
 
 

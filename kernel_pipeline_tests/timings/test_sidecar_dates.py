@@ -1,8 +1,7 @@
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import read_sidecars
+from kernel_pipeline.timings.sidecar import Sidecar, read_sidecars
 from kernel_pipeline_tests.support import normalize
 
 

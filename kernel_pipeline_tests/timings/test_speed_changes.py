@@ -13,7 +13,8 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.timings.merge import merge
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -179,7 +180,7 @@ def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, ho
     drop(workspace, "z/night.csv", earlier, toolchain="rocm 7.0")
     later = drop(workspace, "a/night.csv", table, **settings)
     assert counted(workspace) == ["mi300x/z/night.csv", "mi300x/a/night.csv"][-count:]
-    reasons = [file.reason for file in read_status(workspace).drops]
+    reasons = [file.reason for file in read_snapshot(workspace).drops]
     assert ("mi300x/a/night.csv corrects it" in reasons) == (count == 1)
     later.unlink()
     assert counted(workspace) == ["mi300x/z/night.csv"]
@@ -201,7 +202,7 @@ def test_builds_are_never_ordered_by_their_files_times(workspace, together):
     drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", measured_at="2026-01-02", **settings)
     catch_up(workspace)
     assert set(Selector.load().kernels) == set(new["kernel"])
-    assert {file.status for file in read_status(workspace).drops} == {"ingested"}
+    assert {file.status for file in read_snapshot(workspace).drops} == {"ingested"}
     drop(
         workspace,
         "more.csv",

@@ -14,7 +14,8 @@ import kernel_pipeline
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common import streams
 from kernel_pipeline.timings.summary import summarize
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import catch_up, drop, normalize, timings
 from kernel_pipeline_tests.timings.samples import csv, driver_rows
 
@@ -247,7 +248,7 @@ def test_the_documented_sidecars_load_aiters_files(workspace, shared_data):
         shutil.copy(shared_data / "aiter" / name, workspace.inbox)
         (workspace.inbox / f"{name}.source.yaml").write_text(sidecar)
     catch_up(workspace)
-    selectors = (Selector.load(model.key) for model in read_status(workspace).models)
+    selectors = (Selector.load(model.key) for model in read_snapshot(workspace).models)
     assert sorted(selector.record.problems for selector in selectors) == [64, 2528]
 
 

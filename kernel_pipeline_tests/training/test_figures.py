@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import NothingFits, Selector
-from kernel_pipeline.defs import views
+from kernel_pipeline.defs.metadata import model_view
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline.workspace.records import read_record, write_record
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.status import report_path
 from kernel_pipeline.runtime.ops import GENERIC
@@ -45,10 +48,9 @@ def test_too_few_problems_give_no_figure_even_if_one_was_stored(workspace):
     assert model_status()["efficiency_mean"]
     assert "unproven" in exported_summary(workspace, timings(5, seed=4))
     (path,) = workspace.root.glob("models/*/v1/version.json")
-    record = json.loads(path.read_text())
-    del record["scored"]
-    record["figures"]["problems"] = 9
-    path.write_text(json.dumps(record))
+    record = read_record(Version, path)
+    record.figures.problems = 9
+    write_record(path, record)
     status = model_status()
     assert (status["problems"], status["efficiency_mean"], status["baselines"]) == (9, None, {})
     assert Selector.load().figures is None
@@ -153,7 +155,7 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     assert "at most" not in call("evaluate", full).out
     assert "at most" in call("evaluate", workspace.inbox / "mi300x" / "a.csv").out
     assert "partial figures" in str(
-        views.of_model(Project(workspace), selector.key).metadata()["caveat"]
+        model_view(Project(workspace), read_snapshot(workspace).model(selector.key)).metadata()["caveat"]
     )
     page = report_path(workspace).read_text()
     assert f"<b>at most {mean}</b>" in page

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import kernel_pipeline
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.runtime.expressions import Expression
 from kernel_pipeline.runtime.names import parse_name
@@ -156,7 +155,7 @@ def test_as_gemm_lasts_through_parquet_and_reaches_the_header(workspace, tmp_pat
     )
 
     problems = table(90).drop_duplicates(["copies", "height", "width"]).iloc[:, :3]
-    student = Distillation(Exporter(workspace, selector, selector.choose(None))).student
+    student = Exporter(workspace, selector, selector.choose(None)).distillation.student
     expected = student.picks(selector.read_problems(problems))
     assert call("export", "--format", "cpp", "--force", "--output", tmp_path / "s.hpp").code == 0
     assert "std::pow" in (tmp_path / "s.hpp").read_text()

@@ -15,7 +15,8 @@ from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, run_stage, run_until
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
@@ -49,9 +50,9 @@ def disturbed(root, how, at):
 
 
 def result(workspace):
-    status = read_status(workspace)
+    status = read_snapshot(workspace)
     models = [
-        (m.key, m.version, m.latest_version, m.efficiency_mean, m.validation.status)
+        (m.key, m.served_number, m.state.latest, m.served.figures.mean, m.verdict.status)
         for m in status.models
     ]
     return models, status.drops, Selector.load(workspace=workspace.root).rank(PROBLEM)
@@ -111,7 +112,7 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     call("promote", 3)
     call("promote", 4)
     with workspace.model(KEY).changing_state() as entry:
-        assert entry.champion == 4
+        assert entry.served_version == 4
         assert entry.fallback == 3
     builds = [workspace.build_cache / "cpu" / name for name in ("old.so", "old.so.json", "used.so")]
     builds[0].parent.mkdir(parents=True)

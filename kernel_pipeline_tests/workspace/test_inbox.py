@@ -10,7 +10,8 @@ import pytest
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import drops, inbox
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, configure, drop, ingest, timings
 
@@ -18,7 +19,7 @@ ODD_NAMES = [os.fsdecode(b"gr\xf6\xdfe.csv"), "two\nlines.csv", "n" * 251 + ".cs
 
 
 def statuses(workspace):
-    return {each.name: each.status for each in read_status(workspace).drops}
+    return {each.name: each.status for each in read_snapshot(workspace).drops}
 
 
 def test_odd_entries_cost_only_themselves_and_are_named(workspace):
@@ -91,7 +92,7 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
         patch.setattr(os, "access", lambda path, _: Path(path).name != closed)
         ingest(workspace)
         assert not ingestion.waiting(workspace)
-    (named,) = [each for each in read_status(workspace).drops if each.status == "refused"]
+    (named,) = [each for each in read_snapshot(workspace).drops if each.status == "refused"]
     assert named.name == closed
     assert "Permission denied" in named.reason
     assert list(workspace.drops.ledger().feeding()) == [KEY]

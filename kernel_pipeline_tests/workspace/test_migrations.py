@@ -19,7 +19,8 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.migrations import format1_model
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, model_status, timings
 from kernel_pipeline_tests.surface import PROBLEM, unpack_workspace
@@ -35,12 +36,12 @@ def assert_same_picks(workspace):
 def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
     """It was made by the first release, from made-up timings. Never make it again."""
     workspace = Workspace.open(unpack_workspace(1, tmp_path))
-    status = read_status(workspace)
+    status = read_snapshot(workspace)
     (model,) = status.models
-    assert model.version == 1
-    assert model.latest_version == 2
-    assert model.problems == 30
-    assert model.validation.status == "not_run"
+    assert model.served_number == 1
+    assert model.state.latest == 2
+    assert model.served.scored == 30
+    assert model.verdict.status == "not_run"
     assert [each.status for each in status.drops] == ["ingested", "quarantined", "refused"]
     assert_same_picks(workspace)
     for form in ("kernel-set", "model"):
@@ -85,9 +86,9 @@ def test_a_waiver_of_format_1_finds_its_rule():
 def test_a_format_2_workspace_and_its_model_file_open_whole_and_go_on(tmp_path):
     """It was made from made-up timings, and has waived rules. Never make it again."""
     workspace = Workspace.open(unpack_workspace(2, tmp_path))
-    (model,) = read_status(workspace).models
-    assert model.version == 1
-    assert model.latest_version == 2
+    (model,) = read_snapshot(workspace).models
+    assert model.served_number == 1
+    assert model.state.latest == 2
     then = assert_same_picks(workspace)
     problems = pd.read_csv(workspace.root / "problems.csv")
     picks = Selector.from_file(workspace.root / "exported.kpmodel").rank_many(problems, top=3)

@@ -133,7 +133,7 @@ def test_with_no_record_at_all_nothing_is_overwritten_and_a_person_decides(servi
         assert "promote --model" in done.err
     assert call("promote", "--version", 1, "--pin").code == 0
     catch_up(serving)
-    assert serving.model(KEY).state().champion == 1
+    assert serving.model(KEY).state().served_version == 1
     assert [checksums(folder / name) for name in ("v1", "v2")] == before
 
 
@@ -187,7 +187,7 @@ def test_one_changed_word_in_the_record_is_seen_and_spoils_no_copy(serving, old,
     assert "service.json is damaged" in call("status").out
     drop(serving, "c.csv", timings(20, seed=2))
     catch_up(serving)
-    assert (serving.model(KEY).state().champion, serving.model(KEY).state().pinned) == (1, True)
+    assert (serving.model(KEY).state().served_version, serving.model(KEY).state().pinned) == (1, True)
     assert "damaged" not in call("status").out
 
 

@@ -21,8 +21,7 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.faults import FAILED
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import FOLDER_SIDECAR
+from kernel_pipeline.timings.sidecar import FOLDER_SIDECAR, Sidecar
 
 SUFFIX = ".autotune.json"
 _FUNCTION = re.compile(r"(?i)(\w+)\.autotune\b")
@@ -98,9 +97,3 @@ FORMATS = BenchmarkFormats(
     readers=[BenchmarkReader("Triton autotune cache", recognises, read)],
     cache=CacheLayout(SUFFIX, _ENTRY_FOLDER, "Triton writes under cache_results=True"),
 )
-
-
-def is_compiled_code(folder: str, name: str) -> bool:  # TEMPORARY
-    from kernel_pipeline.libraries.benchmark_files import is_cache_artifact
-
-    return is_cache_artifact(folder, name)

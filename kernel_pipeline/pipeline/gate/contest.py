@@ -50,7 +50,7 @@ PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
 def served_version(workspace: Workspace, entry: ModelState) -> Version | None:
     """Reads the served version's record. None if there is none, or it is damaged."""
     with suppress(Damaged):
-        return workspace.model(entry.key).version(entry.champion) if entry.champion else None
+        return workspace.model(entry.key).version(entry.served_version) if entry.served_version else None
     return None
 
 
@@ -218,8 +218,8 @@ class Contest:
     @cached_property
     def served(self) -> EarlierVersion:
         """The served version. Earlier rules deal with a missing or damaged one."""
-        assert self.entry.champion
-        return EarlierVersion.read(self.workspace, self.entry.champion, self.data)
+        assert self.entry.served_version
+        return EarlierVersion.read(self.workspace, self.entry.served_version, self.data)
 
     @cached_property
     def new_drops(self) -> list[DropRef]:

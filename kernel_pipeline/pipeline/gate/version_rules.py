@@ -47,7 +47,7 @@ class GateVerdict:
 
 
 def first_version(contest: Contest) -> GateVerdict | None:
-    if contest.entry.champion is None:
+    if contest.entry.served_version is None:
         return GateVerdict("promoted", "the first version")
     return None
 
@@ -63,7 +63,7 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
     except Damaged:
         return None
     if (
-        last.number != entry.champion
+        last.number != entry.served_version
         and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
         and last.settings == inputs.settings.model_dump()
         and last.retired == inputs.retired
@@ -85,10 +85,10 @@ def served_is_damaged(contest: Contest) -> GateVerdict | None:
     if entry.last_move and entry.last_move.action == "rolled back":
         return GateVerdict(
             "held",
-            f"version {entry.champion} is damaged, but this one may have the data that the rollback"
+            f"version {entry.served_version} is damaged, but this one may have the data that the rollback"
             " to it rejected. `promote` puts it in service",
         )
-    return GateVerdict("promoted", f"version {entry.champion} is damaged, and cannot serve")
+    return GateVerdict("promoted", f"version {entry.served_version} is damaged, and cannot serve")
 
 
 def released_drops(contest: Contest) -> GateVerdict | None:
@@ -181,7 +181,7 @@ def _is_far_below_usual(contest: Contest, efficiency: np.ndarray) -> bool:
 
 def served_was_scored_leniently(contest: Contest) -> GateVerdict | None:
     served = contest.served.version
-    if served.rules == 1 and served.partial and not contest.new_drops:
+    if not served.is_comparable and not contest.new_drops:
         return GateVerdict(
             "promoted",
             f"version {served.number} was judged only among the kernels timed on each problem",
@@ -313,7 +313,7 @@ def no_worse(contest: Contest) -> GateVerdict:
 
 def pinned(contest: Contest, verdict: GateVerdict) -> GateVerdict | None:
     if verdict.action == "promoted" and contest.entry.pinned:
-        reason = f"{verdict.reason}, but version {contest.entry.champion} is pinned"
+        reason = f"{verdict.reason}, but version {contest.entry.served_version} is pinned"
         return GateVerdict("held", reason, behind=verdict.behind)
     return None
 
@@ -352,7 +352,7 @@ def repeated_failures(contest: Contest) -> list[int]:
             if shared.any():
                 failed.append(number)
                 discredited |= shared
-        elif number == entry.latest != entry.champion and _adds_no_drop(contest):
+        elif number == entry.latest != entry.served_version and _adds_no_drop(contest):
             return [number]
     return failed if discredited[data.works].mean() > _MOSTLY else []
 

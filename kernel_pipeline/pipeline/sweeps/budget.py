@@ -1,5 +1,8 @@
 """The budget strategy: choosing the pairs that teach most, and retraining between rounds."""
 
+from contextlib import suppress
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.timings.sidecar import read_sidecars
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -15,10 +18,9 @@ from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.pipeline.related import named_model
-from kernel_pipeline.pipeline.sweeps.candidates import DROP_PREFIX
 from kernel_pipeline.pipeline.sweeps.journal import Results
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan
-from kernel_pipeline.pipeline.training_inputs import all_inputs
+from kernel_pipeline.pipeline.training_inputs import inputs_of
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
@@ -106,16 +108,27 @@ def recorded(
 ) -> TrainingSet:
     """Merges the workspace's drops for a model key, if it has any, as a training would."""
     # An earlier sweep counts even if no `run` has come since.
-    if swept := [name for name in ingestion.waiting(workspace) if _is_sweep(name, device)]:
+    if swept := _waiting_sweeps(workspace, device):
         ingestion.receive(workspace, swept)
         ingestion.ingest(workspace, swept)
-    inputs = all_inputs(workspace).get(str(key))
+    inputs = inputs_of(workspace, str(key))
     drops = [drop for drop in inputs.drops if toolchain in (None, drop.toolchain)] if inputs else []
     return gather(workspace, key, device, drops, retired=())
 
 
-def _is_sweep(name: str, device: Device) -> bool:
-    return name.startswith(f"{device.name}/") and name.rpartition("/")[2].startswith(DROP_PREFIX)
+def _waiting_sweeps(workspace: Workspace, device: Device) -> list[str]:
+    """Lists the drops of a device's sweeps that are new, changed or removed."""
+    waiting = [name for name in ingestion.waiting(workspace) if name.startswith(f"{device.name}/")]
+    ledger = workspace.drops.ledger()
+
+    def is_sweep(name: str) -> bool:
+        if name in ledger.files:
+            return ledger.drops[ledger.files[name].drop].written_by == "sweep"
+        with suppress(PipelineError):  # `run` reports a wrong sidecar
+            return read_sidecars(workspace.inbox / name).written_by == "sweep"
+        return False
+
+    return list(filter(is_sweep, waiting))
 
 
 def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> TrainingSet:

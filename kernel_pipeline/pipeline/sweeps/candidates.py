@@ -26,7 +26,6 @@ from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.workspace import Workspace
 
-DROP_PREFIX = "sweep_"
 
 
 def plan_family(workspace: Workspace, request: SweepRequest, warn: Warn) -> SweepPlan:

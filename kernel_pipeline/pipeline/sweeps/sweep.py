@@ -1,5 +1,7 @@
 """Carries out a sweep: plans it, then measures it into a drop, or only builds it or lists it."""
 
+from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.workspace.drop_writer import write_drop
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,7 +19,7 @@ from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.sweeps.candidates import DROP_PREFIX, plan_family
+from kernel_pipeline.pipeline.sweeps.candidates import plan_family
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
@@ -185,9 +187,8 @@ def _write_drop(
     if all(errors):
         journal.path.unlink()
         raise PipelineError(f"no kernel ran: {next(iter(errors), 'nothing was left to measure')}")
-    now = datetime.now(UTC)
     strategy = STRATEGIES[plan.request.strategy]
-    settings: dict[str, object] = {"toolchain": plan.toolchain, "measured_at": now}
+    settings: dict[str, object] = {"toolchain": plan.toolchain, "written_by": "sweep"}
     if strategy.absent:
         settings["absent"] = strategy.absent
     if plan.space > (0 if strategy.samples_kernels else len(plan.kernels)):
@@ -196,7 +197,8 @@ def _write_drop(
         settings["problem_columns"] = target.capabilities.fields
     sidecar = Sidecar.model_validate(plan.key.parts() | settings)
     words = filter(None, dict.fromkeys([target.family.name, target.op_type, target.dtype]))
-    name = f"{DROP_PREFIX}{'_'.join(words)}_{now:%Y%m%d_%H%M%S}.csv"
-    drop = inbox.add(workspace, journal.path, sidecar, name)
+    prefix = "".join(f"{safe_name(word)}_" for word in ["sweep", *words])
+    table = journal.path.read_text("utf-8")
+    drop = write_drop(workspace.inbox / plan.device.name, prefix, table, sidecar)
     journal.path.unlink()
     return SweepResult(drop, plan.device.name, len(errors), sum(map(bool, errors)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
@@ -12,15 +12,14 @@ from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, device_in
-from kernel_pipeline.workspace.adapters import (
-    failed_a_higher_mark,
-    not_run,
-    validated_long_ago,
-)
+from kernel_pipeline.workspace.adapters import condemnation, read_registry, read_validations
 from kernel_pipeline.workspace.leases import has_worker_for
 from kernel_pipeline.workspace.state import Decision
-from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validation_record import RULES, Validation
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    pass
 
 _LONGEST_WAIT = timedelta(days=1)
 
@@ -131,7 +130,8 @@ def has_worker(workspace: Workspace, key: str) -> bool:
     """Returns whether a cluster's worker has the model's device."""
     if not workspace.settings.cluster.enabled:
         return False
-    return has_worker_for(workspace, device_in(key))
+    model_key = workspace.model(key).model_key()
+    return model_key is not None and has_worker_for(workspace, model_key.device)
 
 
 def validate_on_request(
@@ -175,3 +175,51 @@ def _with_standing(
 ) -> Validated:
     standing = workspace.model(validation.key).validations(validation.version).standing()
     return Validated(validation, decision, standing or validation)
+
+
+def not_run(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, a version that waits or serves, and was tried but has no verdict."""
+    return {
+        key: number
+        for key, state in workspace.model_states().items()
+        if (number := state.to_validate)
+        and number in state.validated
+        and not any(map(_settles, workspace.model(key).validations(number).history().validations))
+    }
+
+
+def _settles(validation: Validation) -> bool:
+    """Returns whether the usual validation is no longer due after this one."""
+    if validation.status == "not_run" or (validation.reduced and not validation.is_fatal):
+        return False
+    return validation.condemns or not validation.needs_repeating
+
+
+def failed_a_higher_mark(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, a version that waits or serves, and whose failure would pass today."""
+    due = {}
+    for key, state in workspace.model_states().items():
+        if not (number := state.to_validate):
+            continue
+        validations = workspace.model(key).validations(number)
+        failure = validations.failure()
+        if failure and failure.would_pass(pass_mark := workspace.settings.validation.good):
+            last = validations.last_full()
+            if not last or last.pass_mark != pass_mark:
+                due[key] = number
+    return due
+
+
+def validated_long_ago(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, a served version whose last validation is older than the settings allow."""
+    if not (days := workspace.settings.schedule.revalidate_after_days):
+        return {}
+    # Last night's validation ended a little after this hour, and must not cost another day.
+    limit = timedelta(days=days) - min(timedelta(hours=2), timedelta(days=days / 10))
+    return {
+        key: number
+        for key, state in workspace.model_states().items()
+        if (number := state.served_version)
+        and (last := workspace.model(key).validations(number).last_full())
+        and datetime.now(UTC) - last.time > limit
+    }

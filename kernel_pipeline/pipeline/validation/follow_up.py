@@ -14,10 +14,9 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.faults import as_reason
 from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.workspace.feedback import FailedPair
+from kernel_pipeline.workspace.feedback import FailedPair, Feedback
 
 _ENOUGH_FAILURES = 3
 _MAX_RANKED = 2000
@@ -33,7 +32,7 @@ def failed_pairs(
     out_of_fold: OutOfFold,
     comparisons: Sequence[tuple[int, PickComparison]],
     observer: Observer,
-) -> list[FailedPair]:
+) -> Feedback:
     """Returns the failures that are a kernel's fault. A failed build may be this machine's.
 
     `comparisons` come with their problems' ids.
@@ -60,11 +59,13 @@ def failed_pairs(
             return out_of_fold.problems.loc[identity].dropna().to_dict()
         return dict(comparisons)[identity].trial.fields
 
-    return [
-        FailedPair(fields_of(identity), kernel.name, _error(failure, by_problem))
+    pairs = [
+        FailedPair(fields_of(identity), kernel.name, as_reason(failure.kind, str(failure)))
         for kernel, by_problem in failures.items()
         for identity, failure in by_problem.items()
     ]
+    barred = {kernel.name for kernel, by_problem in failures.items() if _is_broken(by_problem)}
+    return Feedback(selector.features.key, pairs, barred)
 
 
 def _try_elsewhere(
@@ -110,9 +111,6 @@ def _fatal(failures: Mapping[int, Failure]) -> int:
     return sum(failure.kind in FATAL for failure in failures.values())
 
 
-def _error(failure: Failure, all_failures: Mapping[int, Failure]) -> str:
-    """Words a failure. Several crashes or hangs bar a kernel; wrong results have another rule."""
-    text = as_reason(failure.kind, str(failure))
-    crashes = [other for other in all_failures.values() if other.kind in _CRASHES]
-    is_broken = failure.kind in _CRASHES and len(crashes) >= _ENOUGH_FAILURES
-    return f"{text} {NOT_ONE_PAIR}" if is_broken else text
+def _is_broken(failures: Mapping[int, Failure]) -> bool:
+    """Several crashes or hangs bar a kernel from all problems. Wrong results have another rule."""
+    return sum(failure.kind in _CRASHES for failure in failures.values()) >= _ENOUGH_FAILURES

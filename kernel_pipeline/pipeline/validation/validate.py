@@ -1,5 +1,6 @@
 """Builds a model's picks and their rivals, and times them on the attached device."""
 
+from kernel_pipeline.measure.results import met_rivals
 from collections.abc import Callable, Collection, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,9 +41,9 @@ from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.workspace.feedback import FailedPair, read_feedback, write_feedback
+from kernel_pipeline.workspace.feedback import Feedback, read_feedback, write_feedback
 from kernel_pipeline.workspace.state import Decision
-from kernel_pipeline.workspace.validation_record import RULES, Sample, Validation
+from kernel_pipeline.workspace.validation_record import Sample, Validation
 from kernel_pipeline.workspace.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
@@ -76,7 +77,7 @@ def validate(
             time=datetime.now(UTC),
             sample=taken,
             device=selector.features.key.device,
-            rules=RULES,
+            timed_rivals=met_rivals(verdict.results),
             pass_mark=settings.good,
             reduced=is_smaller or is_easier,
             partial=record.partial and taken != "fresh" and verdict.efficiency_mean is not None,
@@ -92,18 +93,18 @@ def validate(
             workspace, selector, out_of_fold, target, cards, problems, observer
         )
         outcome, drift = session.judge(sample)
-        failed = session.failed_pairs()
+        feedback = session.failed_pairs()
         validation = record_of(outcome.verdict, outcome.sample)
         validation.drift = drift
         validation.from_workload = outcome.from_workload
         session.note_conditions(validation)
     except PipelineError as error:
         validation = record_of(HardwareVerdict("not_run", str(error)), sample)
-        failed = []
-    if failed:
+        feedback = None
+    if feedback and feedback.pairs:
         # A failure of a user's source says nothing of an earlier or a fixed one.
         toolchain = validation.toolchain if newest_revision(record.toolchains) else None
-        path = write_feedback(workspace, selector.features.key, failed, toolchain)
+        path = write_feedback(workspace, feedback, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
     workspace.model(validation.key).validations(validation.version).add(validation)
     decision = apply_verdict(workspace, validation)
@@ -161,7 +162,7 @@ class _ValidationSession:
                     return fresh, first.drift
         return first, first.drift
 
-    def failed_pairs(self) -> list[FailedPair]:
+    def failed_pairs(self) -> Feedback:
         if device_fault([comparison for _, comparison in self.timed]):
             return []
         return failed_pairs(

@@ -217,7 +217,8 @@ class Advisor:
         distance = Distance.OUTSIDE  # an empty batch has no work worth more timings
         if not triton_config.impossible_fields(call.problem):
             distance = distance_of(model, fields, picks["predicted_ms"][0])
-        count = configs_to_time(selector.file.version.record, distance, len(allowed))
+        family = selector.features.key.family
+        count = configs_to_time(selector.file.version.record, family, distance, len(allowed))
         (identity,) = ids_of(fields, selector.features.op)
         timed, was_shortlisted = _timed_on(model, identity)
         unproven = [name for name in _unproven(selector, allowed, ranked) if name not in timed]

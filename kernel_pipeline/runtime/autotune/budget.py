@@ -30,13 +30,13 @@ class Distance(Enum):
     FAR = auto()
 
 
-def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -> int:
+def configs_to_time(record: Mapping[str, Any], family: str, distance: Distance, total: int) -> int:
     """Returns how many of the first picks to time, of `total`. With 1, none is timed.
 
     `record` is the model version's, as its model file stores it.
     """
     figures = record["figures"]
-    is_partial = _is_upper_bound(record)
+    is_partial = _is_upper_bound(record, family)
     if not figures or figures["problems"] < LEAST_SCORED or is_partial or distance is Distance.FAR:
         return total
     scored = figures["problems"]
@@ -53,10 +53,9 @@ def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -
     return min(count, total)
 
 
-def _is_upper_bound(record: Mapping[str, Any]) -> bool:
+def _is_upper_bound(record: Mapping[str, Any], family: str) -> bool:
     # What `autotune`'s own drops lack was pruned, and so cannot be its pick.
-    is_autotuned = op_and_family(record["key"])[1] == AUTOTUNE_FAMILY
-    assumes_times = "cut_picks" in record.get("note_ids", ()) and not is_autotuned
+    assumes_times = "cut_picks" in record.get("note_ids", ()) and family != AUTOTUNE_FAMILY
     return bool(record.get("partial") or record.get("winners_only") or assumes_times)
 
 

@@ -12,7 +12,7 @@ from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner
 
 from .advisor import Advice, Advisor, Config
-from .model_source import HOST, Gpu, gpu_of
+from .model_source import HOST, Gpu, ModelSource, gpu_of
 
 _FAILED = [math.inf] * 3
 
@@ -23,13 +23,11 @@ def decorator(
     *,
     top: int,
     name: str | None,
-    source: Any = None,
-    home: Any = None,  # TEMPORARY: then `source: ModelSource`
+    source: ModelSource,
 ) -> Callable[[Any], Any]:
     """Returns `triton.autotune`'s decorator for these arguments, with a model added."""
     if not isinstance(top, int) or top < 1:
         raise ValueError(f"top must be a whole number from 1 up, not {top!r}")
-    source = source or home  # TEMPORARY
     stock = triton.autotune(*stock_arguments, **stock_options)
 
     def decorate(kernel: Any) -> Any:

@@ -12,6 +12,9 @@ Old records name the rules of their day:
 3. Today's.
 """
 
+import zlib
+from kernel_pipeline.measure.results import met_rivals
+import zipfile
 import csv
 import io
 import json
@@ -243,8 +246,12 @@ class Migration:
                     keys = _feedback_keys(self.root / "drops" / drop["id"] / "content")
                     drop |= {"is_feedback": True, "barred_kernels": keys.get("barred_kernels", [])}
         folder = path.parent
+        if not version.get("model_key"):
+            version["model_key"] = _model_key(folder / "model")
         quality = folder / "quality.json"
         is_format1 = "model/model.kpmodel" not in version["files"]
+        if not is_format1 and not version["model_key"] and (folder / "model").exists():
+            self.unconverted.append(self._name(folder / "model" / "model.kpmodel"))
         if not is_format1 and first_damaged(folder, {quality.name: version["files"][quality.name]}):
             self.unconverted.append(self._name(quality))
         elif self._convert(quality, lambda *_: None) and not is_format1:
@@ -323,6 +330,16 @@ def _update_version(version: Json) -> None:
     version.pop("has_own_namespace", None)
 
 
+def _model_key(folder: Path) -> Json | None:
+    """Reads the key from a version's model, unless that is pruned or damaged."""
+    with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
+        if (folder / "features.json").exists():
+            return dict(json.loads((folder / "features.json").read_bytes())["key"])
+        with zipfile.ZipFile(folder / "model.kpmodel") as archive:
+            return dict(json.loads(archive.read("model.json"))["model"]["features"]["key"])
+    return None
+
+
 def _is_sparse(version: Json) -> bool:
     return bool(version["pairs"] < 0.99 * version["problems"] * version["kernels"])
 
@@ -331,7 +348,7 @@ def _validation(path: Path, record: Json) -> None:
     if "needs_repeating" in record:
         return
     validation = Validation.model_validate(record)
-    rules = record.get("rules", 1)
+    rules = record.pop("rules", 1)
     graded = [result for result in validation.results if result.efficiency is not None]
     if rules == 1 and graded:
         record["interval"] = interval_of_mean(np.array([result.efficiency for result in graded]))
@@ -342,7 +359,7 @@ def _validation(path: Path, record: Json) -> None:
     if rules < 3:
         record["timed_rivals"] = validation.sample == "fresh"
     else:
-        record["timed_rivals"] = 2 * sum(bool(result.rivals) for result in graded) > len(graded)
+        record["timed_rivals"] = met_rivals(validation.results)
 
 
 def _exports(path: Path, record: Json) -> None:

@@ -3,6 +3,7 @@
 A space may be huge, so none is ever listed in full.
 """
 
+from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -227,12 +228,11 @@ def _draw(axis: FamilyAxis, random: Random) -> Value:
     return aligned if random.random() < 0.5 and aligned and aligned in choices else value
 
 
-def family_size(settings: Settings, key: str) -> int:
+def family_size(settings: Settings, key: ModelKey) -> int:
     """Counts the kernels in the file of a model key's family. 0 if it has no valid file."""
-    op_type, family = op_and_family(key)
-    path = family_paths(settings).get(family)
+    path = family_paths(settings).get(safe_name(key.family))
     try:
-        return _size_in(path, op_type, stat_key(path)) if path else 0
+        return _size_in(path, safe_name(key.op_type), stat_key(path)) if path else 0
     except (PipelineError, OSError):  # the settings check reports it
         return 0
 
