@@ -4,7 +4,6 @@ AMD's find-dbs keep each problem's four fastest solvers. So a solver that a line
 be slow, or may not apply. On a shorter line, nothing was cut.
 """
 
-from kernel_pipeline.training.student import fit_student
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.timings.scoring import score_picks
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.student import fit_student
 
 KEPT = 4
 TESTED = 3000
@@ -54,7 +54,9 @@ def score(data: TrainingSet, count: int, seed: int) -> dict[str, float]:
     efficiency[np.isinf(np.sort(log_ms, axis=1))] = 0
     unlisted = efficiency[:, 0] == 0
     is_sure = surely_applies(problems, data.kernels.index[ranking[:, 0]])
-    student = distill(selector, selector.read_problems(data.problems.iloc[known]), candidates, fit_student)
+    student = distill(
+        selector, selector.read_problems(data.problems.iloc[known]), candidates, fit_student
+    )
     header_picks = data.find_kernels(name or "" for name in student.picks(fields))
     of_header = np.nan_to_num(score_picks(data, tested, header_picks).efficiency)
     header_sure = surely_applies(problems, data.kernels.index[header_picks])

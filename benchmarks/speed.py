@@ -24,7 +24,6 @@ from header import MAIN
 from kernel_pipeline import Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
-from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 RELEASE = "a18de0d"
@@ -183,7 +182,7 @@ def header(shared: Path) -> None:
 
 def digest_of_models(folder: Path) -> str:
     digest = hashlib.sha256()
-    for key in read_registry(Workspace.at(folder)):
+    for key in Workspace.at(folder).model_states():
         model = Selector.load(key, workspace=folder).model
         digest.update(ModelFile(model, VersionInfo(key, 0, 0, None, {})).to_bytes())
     return digest.hexdigest()

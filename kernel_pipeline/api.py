@@ -22,14 +22,13 @@ from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import Matcher
 
 if TYPE_CHECKING:
-    from kernel_pipeline.workspace.models import ModelStore
     import pandas as pd
 
     from kernel_pipeline.common.settings import Settings
     from kernel_pipeline.pipeline.evaluate import EvaluatedModel, ScoredTable
     from kernel_pipeline.timings.sidecar import Sidecar
+    from kernel_pipeline.workspace.models import ModelStore
     from kernel_pipeline.workspace.version import Version
-    from kernel_pipeline.workspace.workspace import Workspace
 
 
 class Selector(runtime.Selector):
@@ -227,7 +226,9 @@ def _path_or_frame(table: Any) -> "Path | pd.DataFrame":
     return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
 
 
-def _evaluated_model(selector: runtime.Selector, candidates: Sequence[str] | None) -> "EvaluatedModel":
+def _evaluated_model(
+    selector: runtime.Selector, candidates: Sequence[str] | None
+) -> "EvaluatedModel":
     from kernel_pipeline.pipeline.evaluate import EvaluatedModel
 
     trained_on = selector.model.timings.problem_id

@@ -12,7 +12,6 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import call
 from kernel_pipeline_tests.surface import public_surface, unpack_workspace
 

@@ -20,10 +20,9 @@ REPEATS = "Repeat it for more."
 
 # The two completion functions hide errors, since a shell's Tab key must never show one.
 def model_keys(context: Context) -> list[str]:
-    from kernel_pipeline.workspace.adapters import read_registry
 
     with suppress(PipelineError, OSError):
-        return list(read_registry(_workspace(context)))
+        return list(_workspace(context).model_states())
     return []
 
 

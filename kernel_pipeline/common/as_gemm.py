@@ -28,7 +28,7 @@ class AsGemm(Strict):
     tile_n: Formula | None = None
     tile_k: Formula | None = None
 
-    def told(self) -> dict[str, str]:
+    def formulas(self) -> dict[str, str]:
         return self.model_dump(exclude_none=True)
 
 

@@ -18,10 +18,9 @@ from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.pipeline import ingestion, stages
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, TRAIN, VALIDATE
 from kernel_pipeline.pipeline.status import update_report
-from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION, all_inputs
+from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION, inputs_of
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.summary import Summary
-from kernel_pipeline.workspace.adapters import read_drop_index, read_summary
 from kernel_pipeline.workspace.cache import CACHE_VERSION
 from kernel_pipeline.workspace.exports import CLEARED, Namespace, PublishedFormat
 
@@ -123,16 +122,16 @@ def raw(step: Step) -> dg.MaterializeResult:
     INGEST,
     deps=["raw"],
     options=IngestOptions,
-    code_version=ingestion.NORMALIZATION_VERSION,
+    code_version=CACHE_VERSION,
 )
 def normalized(step: Step) -> dg.MaterializeResult:
     """One row a measurement, with kernel parameters and the device's profile, as parquet."""
     workspace = step.workspace
-    names = step.options.files or read_drop_index(workspace).received
+    names = step.options.files or workspace.drops.ledger().received
     if not names and (last := _last_batch(step)):
         return last
     ingested = ingestion.ingest(workspace, names, step.observer)
-    keys = list(read_drop_index(workspace).feeding())
+    keys = list(workspace.drops.ledger().feeding())
     step.project.add_partitions(step.context.instance, TRAIN, keys)
     refused = [f"{name}: {reason}" for name, reason in ingested.refused]
     for line in refused:
@@ -143,7 +142,7 @@ def normalized(step: Step) -> dg.MaterializeResult:
     summaries = {
         result.name: summary
         for drop, result in ingested.drops.items()
-        if result.status == "ingested" and (summary := read_summary(workspace, drop))
+        if result.status == "ingested" and (summary := workspace.drops.stored_summary(drop))
     }
     return _new_batch(step, _batch_metadata(summaries, refused))
 
@@ -225,7 +224,7 @@ def model(step: Step) -> dg.MaterializeResult:
     for decision in decisions:
         step.context.log.info(decision.describe())
     if any(decision.action == "refused" for decision in decisions):  # it may quarantine a drop
-        remaining = metadata.training_set_view(workspace, all_inputs(workspace).get(key))
+        remaining = metadata.training_set_view(workspace, inputs_of(workspace, key))
         step.context.log_event(remaining.event(step.project.key("training_set"), key))
     view = metadata.model_view(step.project, step.snapshot.model(key))
     return (view or empty_view("nothing was trained", metadata.UNFED)).result()

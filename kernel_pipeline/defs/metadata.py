@@ -90,7 +90,7 @@ def training_set_view(workspace: Workspace, inputs: TrainingInputs | None) -> Vi
             "remarks": bullets("remark", data.about.quality.remarks()),
         }
 
-    return View(inputs.data_fingerprint, metadata)
+    return View(inputs.data_digest, metadata)
 
 
 def model_view(project: Project, model: ModelSnapshot) -> View | None:

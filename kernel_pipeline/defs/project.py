@@ -76,7 +76,7 @@ class Project:
     """The command's progress display. Without one, warnings go to the run's log."""
 
     def open(self) -> Workspace:
-        return Workspace.open(self.workspace.root)
+        return Workspace.open(self.workspace.location)
 
     def name(self, name: str) -> str:
         """Prefixes the name of a job, sensor, schedule, group, resource or set of partitions."""

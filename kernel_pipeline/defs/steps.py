@@ -18,7 +18,6 @@ from kernel_pipeline.defs.project import Project, plain_failures
 from kernel_pipeline.pipeline.stages import INGEST, Stage
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.adapters import read_drop_index, read_registry
 from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -176,7 +175,7 @@ class asset:
         key = step.partition
         workspace = step.workspace
         # Somebody may have added a partition by hand.
-        is_known = key in read_drop_index(workspace).keys or key in read_registry(workspace)
+        is_known = key in workspace.drops.ledger().keys or key in workspace.model_states()
         try:
             if not is_known:
                 raise PipelineError(f"there is no model {key}: one comes from a file in the inbox")

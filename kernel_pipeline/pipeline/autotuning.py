@@ -3,20 +3,14 @@
 This runs inside a user's program, so it imports no pandas and never waits for the pipeline.
 """
 
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace.drop_writer import write_drop
-import json
 import math
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.measure.local_devices import identify
 from kernel_pipeline.measure.messages import DeviceInfo
@@ -33,6 +27,8 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace.drop_writer import write_drop
 from kernel_pipeline.workspace.kernel_names import claim_op_type, drop_folder
 from kernel_pipeline.workspace.keys import matching_keys
 from kernel_pipeline.workspace.workspace import Workspace

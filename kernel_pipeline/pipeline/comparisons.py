@@ -75,9 +75,7 @@ def _check_settings_once(
     A sensor asks every few seconds, so a process remembers the answer while the inputs hold.
     """
 
-    selector = workspace.model(key).selector(
-        workspace.model(key).version(number)
-    )
+    selector = workspace.model(key).selector(workspace.model(key).version(number))
     try:
         calls = workload_for(workspace, selector.reader)
         baseline, _ = workspace_baseline(workspace, selector, lambda _: None)
@@ -130,7 +128,9 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
         with suppress(Damaged):
             record = workspace.model(state.key).version(number)
             selector = (
-                served if number == state.served_version else workspace.model(record.key).selector(record)
+                served
+                if number == state.served_version
+                else workspace.model(record.key).selector(record)
             )
             out_of_fold = workspace.model(record.key).out_of_fold(record)
             picks = _served_picks(selector, out_of_fold, data, rows, unseen_only=not calls)

@@ -20,7 +20,6 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.workspace import Workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -33,7 +32,7 @@ def add_examples(workspace: Workspace) -> list[Path]:
 
 def keys_fed_by(workspace: Workspace, files: Collection[str]) -> set[str]:
     """Returns the keys of the models that these files of the inbox feed."""
-    index = read_drop_index(workspace)
+    index = workspace.drops.ledger()
     drops = (index.drops[index.files[name].drop] for name in files if name in index.files)
     return {key for drop in drops for key in drop.valid_rows}
 

@@ -33,7 +33,7 @@ from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.files import Guard
-from kernel_pipeline.runtime.model_key import ModelKey, device_in
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import describe, ids_of

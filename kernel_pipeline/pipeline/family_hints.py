@@ -41,7 +41,7 @@ def hints_of(file: FamilyFile | None) -> dict[str, Any]:
     if file is None:
         return {}
     hints = {
-        "as_gemm": file.as_gemm.told() if file.as_gemm else None,
+        "as_gemm": file.as_gemm.formulas() if file.as_gemm else None,
         "conditions": [condition.text for condition in file.conditions],
     }
     return {name: value for name, value in hints.items() if value}

@@ -27,7 +27,6 @@ from kernel_pipeline.workspace.drops import Drops
 from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
 from kernel_pipeline.workspace.workspace import Workspace
 
-NORMALIZATION_VERSION = 4  # TEMPORARY
 _STILL_SECONDS = 0.5
 Scan = dict[str, inbox.ScannedFile]
 

@@ -22,7 +22,7 @@ def promote(
         freed = [drop.id for drop in version.drops if drop.id in state.quarantined]
         _release(state, freed)
         if freed:
-            state.trained_on = version.fingerprint
+            state.trained_on = version.inputs_digest
         _pin(state, version.number, pin)
         return state.promote(version.number, "person", reason)
 
@@ -116,14 +116,17 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
         if validation.is_fatal or not validation.reduced:
             state.validated = sorted({*state.validated, number})
         standing = model.validations(number).standing() or validation
-        if not validation.is_conclusive or standing.condemns != validation.condemns:
+        if (
+            not validation.is_conclusive
+            or standing.is_conclusive_failure != validation.is_conclusive_failure
+        ):
             return None
         if state.awaiting_validation == number:
             state.awaiting_validation = None
-            if validation.condemns:
+            if validation.is_conclusive_failure:
                 return state.record("refused", number, "validation", summary)
             return state.promote(number, "validation", summary)
-        if validation.condemns and state.served_version == number and not state.pinned:
+        if validation.is_conclusive_failure and state.served_version == number and not state.pinned:
             usable = (n for n in reversed(state.served[:-1]) if _can_serve(model, n))
             if fallback := next(usable, None):
                 waiting = state.awaiting_validation

@@ -8,7 +8,7 @@ from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.pipeline.scheduling import is_worth_trying
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.timings.figures import Note
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import can_judge
@@ -76,7 +76,9 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
     new_key = str(data.about.key)
     for key, entry in workspace.model_states().items():
-        if not entry.served_version or not data.about.key.is_related_to(workspace.model(key).model_key()):
+        if not entry.served_version or not data.about.key.is_related_to(
+            workspace.model(key).model_key()
+        ):
             continue
         with suppress(PipelineError):
             version = workspace.model(key).version(entry.served_version)

@@ -30,17 +30,9 @@ from kernel_pipeline.pipeline.stages import (
 )
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
-from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.sidecars import is_sidecar
+from kernel_pipeline.timings.sidecar import Sidecar, is_sidecar
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.adapters import (
-    changing_drop_index,
-    read_drop_index,
-    read_registry,
-    read_summary,
-    standing_validation,
-)
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.state import Decision
@@ -138,7 +130,7 @@ def bring_up_to_date(
     """
     send_queued(workspace, early=True)
     # A job may decide on another host, so decisions are read from the registry's log afterwards.
-    decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
+    decided = {key: len(entry.decisions) for key, entry in workspace.model_states().items()}
     result = RunResult()
 
     def run(stage: Stage, due: Due | None = None) -> Due:
@@ -160,14 +152,14 @@ def bring_up_to_date(
     run(TRAIN)
     if validate:
         for key, version in run(VALIDATE).items():
-            verdict = standing_validation(workspace, key, version)
+            verdict = workspace.model(key).validations(version).standing()
             if verdict and verdict.status != "not_run":
                 result.verdicts.append(verdict)
     run(EXPORT)
     run(REPORT)
     prune(workspace)
 
-    for key, entry in read_registry(workspace).items():
+    for key, entry in workspace.model_states().items():
         result.decisions += [(key, decision) for decision in entry.decisions[decided.get(key, 0) :]]
     result.snapshot = read_snapshot(workspace)
     return result
@@ -175,13 +167,13 @@ def bring_up_to_date(
 
 def _note_arrival(workspace: Workspace, names: list[str]) -> Ledger:
     """Makes each named file the latest of its versions, even if it was here before."""
-    index = read_drop_index(workspace)
+    index = workspace.drops.ledger()
     named = {index.files[name].drop for name in names if name in index.files}
     corrections = index.corrections()
     again = [old for old in named & corrections.keys() if corrections[old] not in named]
     replaced = [name for name in names if name in index.files and index.files[name].is_replaced]
     if again or replaced:
-        with changing_drop_index(workspace) as index:
+        with workspace.drops.changing_ledger() as index:
             for name in replaced:
                 index.files[name].is_replaced = False
             for drop in again:
@@ -204,4 +196,4 @@ def _file_result(
     if result.name != name:
         return FileResult(name, same_as=result.name)
     corrects = [index.drops[old].name for old, new in corrections.items() if new == drop]
-    return FileResult(name, summary=read_summary(workspace, drop), corrects=corrects)
+    return FileResult(name, summary=workspace.drops.stored_summary(drop), corrects=corrects)

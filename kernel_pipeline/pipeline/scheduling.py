@@ -15,8 +15,6 @@ from kernel_pipeline.pipeline.validation.dispatch import (
     due_for_age,
     unvalidated,
 )
-from kernel_pipeline.runtime.model_key import op_and_family
-from kernel_pipeline.workspace.adapters import drop_index_path, read_drop_index, read_registry
 from kernel_pipeline.workspace.exports import are_exports_current, exports_digest
 from kernel_pipeline.workspace.keys import keys_with
 from kernel_pipeline.workspace.workspace import Workspace
@@ -33,7 +31,7 @@ Due = Mapping[str, Any]
 def stale_models(workspace: Workspace) -> dict[str, str]:
     """Finds the keys whose data or settings changed since they were trained."""
     return {
-        key: f"{inputs.fingerprint}:{len(inputs.entry.decisions)}"
+        key: f"{inputs.inputs_digest}:{len(inputs.state.decisions)}"
         for key, inputs in all_inputs(workspace).items()
         if inputs.stale
     }
@@ -48,14 +46,14 @@ def unpublished(workspace: Workspace) -> dict[str, str]:
     """Finds the keys whose exports are out of date, each with the digest of their inputs."""
     return {
         key: exports_digest(workspace, entry)
-        for key, entry in read_registry(workspace).items()
+        for key, entry in workspace.model_states().items()
         if not are_exports_current(workspace, entry)
     }
 
 
 def stale_report(workspace: Workspace) -> dict[str, str]:
     """Returns the report's inputs digest under the key "", if the report is out of date."""
-    if not (report_path(workspace).exists() or drop_index_path(workspace).exists()):
+    if not (report_path(workspace).exists() or workspace.drops.ledger_path.exists()):
         return {}  # an unused workspace needs no report
     report = report_entry(read_snapshot(workspace))
     return {} if report.is_current() else {"": report.inputs_digest}
@@ -93,9 +91,10 @@ def awaited_sources(workspace: Workspace, keys: Collection[str]) -> dict[str, se
         return {}
     settings = workspace.settings.training
     rows = _valid_rows(workspace, keys)
+    model_keys = workspace.drops.ledger().keys
 
     def precedes(source: str, key: str) -> bool:
-        if op_and_family(source) != op_and_family(key):
+        if key not in model_keys or not model_keys[key].is_related_to(model_keys.get(source)):
             return False
         is_wanted = is_worth_trying(settings, source, rows[source], rows[key])
         is_mutual = is_worth_trying(settings, key, rows[key], rows[source])
@@ -112,7 +111,7 @@ def is_worth_trying(settings: TrainingSettings, source: str, source_pairs: int, 
 
 
 def _valid_rows(workspace: Workspace, keys: Collection[str]) -> dict[str, int]:
-    feeding = read_drop_index(workspace).feeding()
+    feeding = workspace.drops.ledger().feeding()
     return {
         key: sum(drop.valid_rows[key] for drop in feeding.get(key, {}).values()) for key in keys
     }

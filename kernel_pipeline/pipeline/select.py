@@ -58,9 +58,7 @@ def load_models(
     keys = matching_keys(workspace, part)
     if only_one or version is not None or len(keys) == 1:
         key = one_key(workspace, part)
-        return {
-            key: workspace.model(key).load(version)
-        }
+        return {key: workspace.model(key).load(version)}
     if not (selectors := served_models(workspace, keys, warn)):
         raise PipelineError("no model is in service")
     return selectors

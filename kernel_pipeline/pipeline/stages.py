@@ -22,12 +22,11 @@ from kernel_pipeline.pipeline.scheduling import (
     waves,
 )
 from kernel_pipeline.pipeline.status import update_analysis, update_report
-from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
+from kernel_pipeline.pipeline.training_inputs import inputs_of, training_set
 from kernel_pipeline.pipeline.validation.dispatch import (
     Validated,
     validate_model,
 )
-from kernel_pipeline.workspace.adapters import read_entry
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -77,10 +76,10 @@ def analyze_model(workspace: Workspace, key: str) -> tuple["Analysis", Path] | N
 
     Only the job `train` does this, since no other stage reads the result.
     """
-    inputs = all_inputs(workspace).get(key)
+    inputs = inputs_of(workspace, key)
     if inputs is None or not (data := training_set(workspace, inputs)).works.any():
         return None
-    return update_analysis(workspace, data, inputs.data_fingerprint)
+    return update_analysis(workspace, data, inputs.data_digest)
 
 
 def validate_version(
@@ -92,7 +91,7 @@ def validate_version(
     **options: Any,
 ) -> Validated | None:
     """Validates a model on this host. Returns None if no version is served, waiting or named."""
-    entry = read_entry(workspace, key)
+    entry = workspace.model(key).state()
     if not (options.get("version") or entry.to_validate or entry.is_lost):
         return None
     return validate_model(workspace, key, observer, only_if_missing=only_if_missing, **options)

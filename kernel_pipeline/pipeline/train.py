@@ -36,7 +36,7 @@ def admit_drops(workspace: Workspace, key: str) -> TrainingInputs | None:
     """Quarantines the new drops that fail the screen, and returns the inputs that are left."""
     with workspace.lock(f"train-{key}"):
         while (inputs := inputs_of(workspace, key)) and inputs.stale:
-            workspace.model(key).require_state(inputs.entry)
+            workspace.model(key).require_state(inputs.state)
             if not _quarantine_unfit_drops(workspace, inputs, training_set(workspace, inputs)):
                 break
     return inputs
@@ -53,7 +53,7 @@ def update_model(
     with workspace.lock(f"train-{key}"):
         while (inputs := inputs_of(workspace, key)) and (inputs.stale or again):
             again = False
-            workspace.model(key).require_state(inputs.entry)
+            workspace.model(key).require_state(inputs.state)
             data = training_set(workspace, inputs)
             if refusal := _quarantine_unfit_drops(workspace, inputs, data):
                 decisions.append(refusal)
@@ -68,11 +68,11 @@ def _quarantine_unfit_drops(
     workspace: Workspace, inputs: TrainingInputs, data: TrainingSet
 ) -> Decision | None:
     """Screens the new drops, and returns the refusal if any is unfit."""
-    if data.about.suspects or inputs.entry.suspects:
+    if data.about.suspects or inputs.state.suspects:
         # They bind the served version too, whatever becomes of the next one.
         with workspace.model(str(inputs.key)).changing_state() as entry:
             entry.suspects = data.about.suspects
-    screening = Screening(workspace, inputs, data, served_version(workspace, inputs.entry))
+    screening = Screening(workspace, inputs, data, served_version(workspace, inputs.state))
     passed = _passed_screening(screening)
     if passed.is_current():
         return None
@@ -95,12 +95,12 @@ def _passed_screening(screening: Screening) -> CacheEntry:
     workspace, inputs, served = screening.workspace, screening.inputs, screening.served
     key = str(inputs.key)
     depends_on: dict[str, object] = {
-        "data": inputs.data_fingerprint,
+        "data": inputs.data_digest,
         "drops": [drop.model_dump(mode="json") for drop in inputs.drops],
         "corrected": {new: [drop.id for drop in old] for new, old in inputs.corrected.items()},
         "undated": sorted(inputs.undated),
-        "released": inputs.entry.released,
-        "quarantined": sorted(inputs.entry.quarantined),
+        "released": inputs.state.released,
+        "quarantined": sorted(inputs.state.quarantined),
         "limits": workspace.settings.promotion.model_dump(),
     }
     if served:
@@ -127,7 +127,7 @@ def _train_and_judge(
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
-    if inputs.entry.served_version:
+    if inputs.state.served_version:
         workspace_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
     with observer.counting(Work(f"training {key}", "fit")) as progress:
@@ -150,7 +150,7 @@ def _train_and_judge(
             if (entry.served_version, entry.pinned) != (before.served_version, before.pinned):
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = version_record(trained, data, inputs.settings, warnings)
-            version.fingerprint = inputs.fingerprint
+            version.inputs_digest = inputs.inputs_digest
             version.drops = inputs.drops
             version.space = workspace.drops.stated_space([drop.id for drop in inputs.drops])
             version.retired = inputs.retired
@@ -190,7 +190,6 @@ def version_record(
         model_key=data.about.key,
         number=0,
         created_at=datetime.now(UTC),
-        fingerprint="",
         settings=settings.model_dump(),
         drops=[],
         retired=[],
@@ -237,7 +236,7 @@ def _store(
 def _is_stored_as(workspace: Workspace, version: Version, number: int) -> bool:
     return (
         not workspace.model(version.key).damage(number)
-        and workspace.model(version.key).version(number).fingerprint == version.fingerprint
+        and workspace.model(version.key).version(number).inputs_digest == version.inputs_digest
     )
 
 

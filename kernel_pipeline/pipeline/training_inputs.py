@@ -56,28 +56,28 @@ class TrainingInputs:
     undated: frozenset[str]
     """The ids of the drops whose time is only that of their file."""
     settings: TrainingSettings
-    data_fingerprint: str
-    entry: ModelState
+    data_digest: str
+    state: ModelState
     is_damaged: bool
     """The version in service is damaged, and none was trained in its place yet."""
 
     @property
-    def fingerprint(self) -> str:
+    def inputs_digest(self) -> str:
         # A setting at its default is left out, so that adding one makes no model stale.
         settings = self.settings.model_dump(exclude_defaults=True)
-        return digest(TRAINING_VERSION, self.data_fingerprint, settings)
+        return digest(TRAINING_VERSION, self.data_digest, settings)
 
     @property
     def stale(self) -> bool:
-        is_new = self.fingerprint != self.entry.trained_on
-        return is_new or self.is_damaged or self.entry.needs_retraining
+        is_new = self.inputs_digest != self.state.trained_on
+        return is_new or self.is_damaged or self.state.needs_retraining
 
-    def mark_done(self, entry: ModelState) -> None:
+    def mark_done(self, state: ModelState) -> None:
         """Records that these inputs need no more training."""
-        entry.trained_on = self.fingerprint
-        entry.needs_retraining = False
+        state.trained_on = self.inputs_digest
+        state.needs_retraining = False
         if self.is_damaged:
-            entry.retrained_instead_of = self.entry.served_version
+            state.retrained_instead_of = self.state.served_version
 
 
 def all_inputs(workspace: Workspace) -> dict[str, TrainingInputs]:
@@ -151,8 +151,8 @@ class _InputsReader:
             vouched=kernels_in(drop for drop in drops if drop.id in state.released),
             undated=frozenset(drop_id for drop_id in ids if not results[drop_id].is_dated),
             settings=self.settings.training,
-            data_fingerprint=digest(ids, tables, sorted(retired), device.figures(), *extras),
-            entry=state,
+            data_digest=digest(ids, tables, sorted(retired), device.figures(), *extras),
+            state=state,
             is_damaged=_is_damaged(self.workspace, state),
         )
 
@@ -224,7 +224,7 @@ def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
         suspects = find_suspects(data, lone_jump, inputs.vouched)
         for drop in inputs.witnesses:
             witness = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
-            if drop.id not in inputs.entry.quarantined and len(data.pairs):
+            if drop.id not in inputs.state.quarantined and len(data.pairs):
                 witness = without_cleared(witness, data)
             suspects |= suspects_by_results(witness)
         data = without_suspects(data, suspects)
@@ -232,5 +232,5 @@ def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
             note_anomalies(data)
         return with_family_hints(data, workspace.settings)
 
-    depends_on = [inputs.data_fingerprint, lone_jump, sorted(inputs.vouched)]
+    depends_on = [inputs.data_digest, lone_jump, sorted(inputs.vouched)]
     return stored_training_set(workspace, inputs.key, depends_on, build)

@@ -111,7 +111,7 @@ def read_problem_flags(reader: ProblemReader, texts: Sequence[str], warn: Warn) 
     try:
         problems = parse_problems(texts, reader.needed)
         question = reader.read(problems.columns, len(problems))
-        fields = question.whole(problems.places)
+        fields = question.checked_fields(problems.places)
     except PipelineError as error:
         error_type = NothingFits if isinstance(error, NothingFits) else WrongCall
         raise error_type(f"--problem: {error}") from None

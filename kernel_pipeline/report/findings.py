@@ -94,7 +94,7 @@ def _standing_refusal(model: ModelSnapshot) -> Decision | None:
             return decision
         if decision.action == "refused" and decision.version:
             refused = model.version_record(decision.version)
-            if refused and refused.fingerprint == model.state.trained_on:
+            if refused and refused.inputs_digest == model.state.trained_on:
                 return decision
     return None
 
@@ -128,7 +128,7 @@ def _hardware_verdict(snapshot: Snapshot) -> CheckOutcome:
             passed.append(model.key)
         else:
             text = f"{model.key}, version {verdict.version}, {verdict.summary()}"
-            if not verdict.condemns:
+            if not verdict.is_conclusive_failure:
                 text += f". {ship.reason}"
             severity: Severity = "error" if ship.answer == "No" else "warning"
             findings.append(Finding(severity, ship.rule, text, model.key))

@@ -63,7 +63,7 @@ def ship_answer(model: ModelSnapshot) -> ShipAnswer:
         return ShipAnswer("No", "damaged", f"Its files are damaged: {model.damage}.")
     if version is None:
         return ShipAnswer("No", "not_served", "No version is in service.")
-    if verdict and verdict.condemns:
+    if verdict and verdict.is_conclusive_failure:
         return ShipAnswer(
             "No", "failed_validation", f"It failed on the hardware: {verdict.reason}."
         )

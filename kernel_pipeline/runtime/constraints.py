@@ -70,7 +70,7 @@ def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:
             yield rows, rule, mask
         if features.conditions:
             run = pairs.others(pairs.p[rows], pairs.k[rows])
-            yield rows, RULED_OUT, features.is_ruled_out(run.values(features.told_names))
+            yield rows, RULED_OUT, features.is_ruled_out(run.values(features.formula_names))
 
 
 @dataclass(frozen=True)

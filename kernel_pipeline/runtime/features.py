@@ -60,7 +60,7 @@ class Features:
     kernel_encoding: Encoding
     reads_names: bool
     """Whether names are features too, because the parameters do not distinguish the kernels."""
-    own_tiles: list[list[float]]
+    model_tiles: list[list[float]]
     cost_model: CostModel
     names: FeatureNames
     tiling: Tiling | None = None
@@ -79,13 +79,13 @@ class Features:
         return element_bytes(self.key.dtype) or 2.0
 
     @cached_property
-    def told_names(self) -> list[str]:
+    def formula_names(self) -> list[str]:
         """Lists the fields and parameters that the tiling and the conditions read."""
         in_conditions = (name for text in self.conditions for name in parsed(text).names)
         return list(dict.fromkeys([*(self.tiling.typical if self.tiling else ()), *in_conditions]))
 
     def is_ruled_out(self, values: Fields) -> Any:
-        """Marks the pairs that break a condition. `values` has each pair's `told_names`."""
+        """Marks the pairs that break a condition. `values` has each pair's `formula_names`."""
         return reduce(np.logical_or, (parsed(text)(values) == 0 for text in self.conditions))
 
     def tiled_view(self, problem: Fields) -> GemmView | None:
@@ -111,7 +111,7 @@ class Features:
         return self.tiling.tiles(parameters, usual_tiles(rest, count))
 
     def geometry(self, view: GemmView, tiles: Tiles, values: Fields) -> Geometry:
-        """Lays tiles over problems. `values` has each pair's `told_names`."""
+        """Lays tiles over problems. `values` has each pair's `formula_names`."""
         if self.tiling:
             view = self.tiling.view(values)
             tiles = self.tiling.tiles(values, tiles)
@@ -127,7 +127,7 @@ class Features:
             gaps |= {name: np.full(len(table), "", object) for name in encoding.levels}
             columns = gaps | columns | name_parts(table.names)
         features = encoding.apply(columns)
-        tiles = self.tiles(parameters, len(table)) if self.own_tiles else None
+        tiles = self.tiles(parameters, len(table)) if self.model_tiles else None
         if tiles:
             threads = tiles.waves * self.device.wavefront_size
             step = (tiles.m + tiles.n) * tiles.k * self.element_bytes
@@ -142,7 +142,13 @@ class Features:
         for requirements in REQUIREMENTS:
             parameters |= requirements.columns(table.names, parameters, self.key)
         return KernelBlock(
-            table, parameters, tiles, features, self.names.kernel, self.told_names, self.own_tiles
+            table,
+            parameters,
+            tiles,
+            features,
+            self.names.kernel,
+            self.formula_names,
+            self.model_tiles,
         )
 
     def problems(self, fields: Columns) -> ProblemBlock:
@@ -173,7 +179,7 @@ class Features:
         zeros = np.zeros(count)
         view = GemmView(*(zeros + extent for extent in view))
         features |= self._divisors({"gemm_m": view.m, "gemm_n": view.n, "gemm_k": view.k})
-        least = partial(self._least_costs, view) if self.own_tiles else None
+        least = partial(self._least_costs, view) if self.model_tiles else None
         prior = np.log(self.cost_model.roofline(self.device, flops, moved * self.element_bytes))
         return ProblemBlock(count, fields, view, features, self.names.problem, least, zeros + prior)
 
@@ -190,7 +196,7 @@ class Features:
 
     def _least_costs(self, view: GemmView) -> np.ndarray:
         least = []
-        step = max(1, _GRID_CELLS // len(self.own_tiles))
+        step = max(1, _GRID_CELLS // len(self.model_tiles))
         for start in range(0, len(view.m), step):
             part = GemmView(*(extent[start : start + step, None] for extent in view))
             geometry = Geometry(part, self.model_footprint)
@@ -199,7 +205,7 @@ class Features:
 
     @cached_property
     def model_footprint(self) -> Footprint:
-        tiles = Tiles(*np.array(self.own_tiles).T.copy())
+        tiles = Tiles(*np.array(self.model_tiles).T.copy())
         return Footprint(tiles, self.device, self.element_bytes)
 
 
@@ -245,7 +251,7 @@ class Pairs:
         if self.problems.view is None or self.kernels.tiles is None:
             return None
         view = GemmView(*(extent[self.p] for extent in self.problems.view))
-        values = self.values(self.features.told_names)
+        values = self.values(self.features.formula_names)
         return self.features.geometry(view, self.kernels.tiles.take(self.k), values)
 
     def values(self, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -282,7 +288,7 @@ class Pairs:
         ):
             # The least costs need all the model's tiles anyway, and what they take is known.
             row = model_tile_index[self.k]
-            p = np.zeros(len(self.features.own_tiles), int)
+            p = np.zeros(len(self.features.model_tiles), int)
             single = GemmView(*(extent[0] for extent in view))
             features = self._joint_features(
                 Geometry(single, self.features.model_footprint), p, None
@@ -343,7 +349,7 @@ class Pairs:
             }
         )
         features = self.features
-        channels = features.op.channels_a_tap(
+        channels = features.op.channels_per_tap(
             scalars_if_single(self.problems.fields), features.key.variant
         )
         if channels is not None:

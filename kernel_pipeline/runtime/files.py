@@ -23,12 +23,12 @@ class FileKind(NamedTuple):
     """A kind of output file."""
 
     name: str
-    is_own: Callable[[Path], bool]
+    is_output: Callable[[Path], bool]
     """Returns whether a file is an earlier output, to which nobody has added a time."""
 
     def recognises(self, path: Path) -> bool:
         with suppress(PipelineError, OSError, ValueError):
-            return self.is_own(path)
+            return self.is_output(path)
         return False
 
 

@@ -171,9 +171,9 @@ class CostModel:
     Rates are per microsecond.
     """
 
-    flops_a_cu: float
+    flops_per_cu: float
     memory_bytes: float
-    load_bytes_a_cu: float
+    load_bytes_per_cu: float
     cache_gain: float
     """How many times faster than from memory the tiles' traffic moves."""
     step_latency: float
@@ -184,15 +184,15 @@ class CostModel:
 
     def roofline(self, device: DeviceProperties, flops: Any, moved_bytes: Any) -> Any:
         """Returns the time of a kernel that wastes nothing."""
-        computing = flops / (self.flops_a_cu * device.num_cus)
+        computing = flops / (self.flops_per_cu * device.num_cus)
         return computing + moved_bytes / self.memory_bytes + self.launch
 
     def costs(self, geometry: Geometry) -> dict[str, Any]:
         """Returns one time for each thing that may bound a tiled kernel."""
         tile = geometry.tile
         turns = geometry.rounds * geometry.steps
-        compute = turns * (tile.m * tile.n * tile.k * 2 / self.flops_a_cu)
-        loads = turns * geometry.step_bytes / self.load_bytes_a_cu
+        compute = turns * (tile.m * tile.n * tile.k * 2 / self.flops_per_cu)
+        loads = turns * geometry.step_bytes / self.load_bytes_per_cu
         traffic = (
             geometry.workgroups
             * geometry.steps

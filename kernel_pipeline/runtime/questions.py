@@ -43,7 +43,7 @@ class Question:
     foreign: Collection[int] = ()
     """Positions of the faults that are well formed, but of an unseen computation."""
 
-    def whole(self, places: Sequence[str] = ("",)) -> dict[str, np.ndarray]:
+    def checked_fields(self, places: Sequence[str] = ("",)) -> dict[str, np.ndarray]:
         """Returns the fields, or raises for the first problem that has a fault."""
         self.check_is_readable(places)
         if self.faults:

@@ -17,7 +17,7 @@ from .columns import Columns, chunks, row_count, scalars_if_single, take
 from .errors import NothingFits, PipelineError, some_of, warn_caller
 from .features import Pairs
 from .files import Guard
-from .model_file import ModelFile, VersionInfo
+from .model_file import ModelFile
 from .names import Matcher
 from .problems import ProblemBlock, ids_of
 from .questions import Question
@@ -182,14 +182,14 @@ class Selector:
     def read_problem(self, problem: Problem) -> dict[str, np.ndarray]:
         """Reads one problem into typed fields."""
         question = self.reader.read_one(problem)
-        fields = question.whole()
+        fields = question.checked_fields()
         _warn(question.notes)
         return fields
 
     def read_problems(self, table: Any) -> dict[str, np.ndarray]:
         """Reads a list of problems, or columns of them, into typed fields."""
         question = self._read_many(table)
-        return question.whole(_places(question))
+        return question.checked_fields(_places(question))
 
     def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> Any:
         """Does the work of `rank_many`, on problems and candidates that are already read."""

@@ -174,7 +174,7 @@ def _choose_problem_columns(
     table: RawTable, open_names: list[str], declared: list[str], sidecar: Sidecar
 ) -> None:
     rows = table.rows
-    declared_gemm = sidecar.as_gemm.told() if sidecar.as_gemm else {}
+    declared_gemm = sidecar.as_gemm.formulas() if sidecar.as_gemm else {}
     tiles = {
         name
         for part in TILES

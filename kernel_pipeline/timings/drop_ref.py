@@ -5,7 +5,6 @@ from datetime import datetime
 from pydantic import BaseModel
 
 
-
 class DropRef(BaseModel, frozen=True):
     id: str
     name: str

@@ -155,7 +155,7 @@ def _normalize_table(
     out |= {name: _broadcast(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
     out |= {name: _carried(rows[name], table) for name in rows if name not in out}
     out.setdefault("run_id", np.zeros(len(valid), np.int8))
-    as_gemm = sidecar.as_gemm.told() if sidecar.as_gemm else table.as_gemm
+    as_gemm = sidecar.as_gemm.formulas() if sidecar.as_gemm else table.as_gemm
     if as_gemm and valid.any():  # a list of failures need not have the parameters
         _check_as_gemm(as_gemm, {name: out[name] for name in (*problem_columns, *kernel_columns)})
     return Normalized(

@@ -2,8 +2,6 @@
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.text import counted, milliseconds
-
 BASELINE = "baseline"
 ORACLE = "oracle"
 

@@ -44,7 +44,7 @@ def features_for(data: TrainingSet) -> Features:
         kernel_text_columns=_text_columns(parameters),
         kernel_encoding=_encoding(encoded),
         reads_names=reads_names,
-        own_tiles=[],
+        model_tiles=[],
         cost_model=cost_model(device),
         names=FeatureNames([], [], []),
         conditions=list(usable_conditions(data).values()),
@@ -60,7 +60,7 @@ def features_for(data: TrainingSet) -> Features:
     if is_tiled and (tiles := features.tiles(parameters, len(data.kernels))):
         rows = np.column_stack(tiles)
         distinct_tiles = np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)
-        features = replace(features, own_tiles=distinct_tiles.tolist())
+        features = replace(features, model_tiles=distinct_tiles.tolist())
     names = features.available(take(fields, slice(1)), kernel_table(data.kernels.head(1)))
     return replace(features, names=names)
 
@@ -116,9 +116,9 @@ def cost_model(device: DeviceProperties) -> CostModel:
     tflops = device.peak_tflops or (0.1 if device.is_host else 2.0 * device.num_cus)
     gb_s = device.memory_gb_s or (20 if device.is_host else 1000)
     return CostModel(
-        flops_a_cu=tflops * 1e6 / device.num_cus,
+        flops_per_cu=tflops * 1e6 / device.num_cus,
         memory_bytes=gb_s * 1e3,
-        load_bytes_a_cu=1e5,
+        load_bytes_per_cu=1e5,
         cache_gain=2,
         step_latency=0.5,
         round_latency=2,

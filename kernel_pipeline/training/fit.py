@@ -201,7 +201,7 @@ def _earned_share(trainer: Trainer) -> float:
         blend = trainer.fit(folds != number)["model"].predictor
         assert isinstance(blend, Transferred)
         pairs = trainer.pairs(data.problem[rows], data.kernel[rows])
-        predicted = (blend.own.score(pairs).log_ms, blend.score(pairs).log_ms)
+        predicted = (blend.from_scratch.score(pairs).log_ms, blend.score(pairs).log_ms)
         return np.vstack([rows, predicted - log_ms[rows]])
 
     rows, alone, carried = np.hstack(list(in_parallel(data, errors, np.unique(folds[data.works]))))

@@ -80,7 +80,7 @@ class BlindSources:
 
     def _fit(self, data: TrainingSet) -> RelatedModel:
         features = self.full.features
-        problems = features.problems(self.full.own_fields(columns_of(data.problems)))
+        problems = features.problems(self.full.translated_fields(columns_of(data.problems)))
         kernels = features.kernels(kernel_table(data.kernels))
         pairs = Pairs(features, problems, kernels, data.problem, data.kernel)
         ensemble = fit_ensemble(TrainingSample.of(data, pairs, self.settings))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.files import checksums, checksums_of, first_damaged
+from kernel_pipeline.common.files import checksums_of, first_damaged
 from kernel_pipeline.runtime.files import draft_beside, move_over
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.records import read_if_intact, write_record

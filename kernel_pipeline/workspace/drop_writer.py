@@ -3,9 +3,9 @@
 `autotune` calls this inside a user's program, so it imports no pandas and takes no lock.
 """
 
+import re
 import uuid
 from datetime import UTC, datetime
-import re
 from pathlib import Path
 
 import yaml

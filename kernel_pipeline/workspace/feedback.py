@@ -5,11 +5,10 @@ They count from the moment that they are written, before any training, until the
 
 import csv
 import io
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.text import csv_text, from_spreadsheet
@@ -54,7 +53,9 @@ class Feedback:
         return Suspects({pair.kernel: [] for pair in wrong})
 
 
-def write_feedback(workspace: "Workspace", feedback: Feedback, toolchain: str | None = None) -> Path:
+def write_feedback(
+    workspace: "Workspace", feedback: Feedback, toolchain: str | None = None
+) -> Path:
     """Puts the failures in the inbox. With no toolchain, they hold for any."""
     key, pairs = feedback.key, feedback.pairs
     fields = list(dict.fromkeys(name for problem, _, _ in pairs for name in problem))

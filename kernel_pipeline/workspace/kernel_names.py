@@ -5,8 +5,6 @@ that its new timings replace its old ones. In doubt a kernel counts as another: 
 the plain name, since a model of other source code is of no use to it.
 """
 
-from kernel_pipeline.timings.sidecar import read_sidecars
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, count
@@ -18,6 +16,7 @@ from kernel_pipeline.runtime.code_hash import KernelOrigin, code_hash_in, newest
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.timings.sidecar import read_sidecars
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 

@@ -1,7 +1,6 @@
 """Finds the model keys that a user's words name."""
 
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.model_key import op_and_family
 from kernel_pipeline.workspace.workspace import Workspace
 
 

@@ -3,7 +3,6 @@
 Loading a selector through this module imports no pandas.
 """
 
-from kernel_pipeline.runtime.model_key import ModelKey
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.feedback import read_feedback
 from kernel_pipeline.workspace.kernel_lists import retired_kernels

@@ -1,7 +1,7 @@
 """The decisions about one model: which version serves, which drops are held back, and why."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -66,10 +66,6 @@ class ModelState(BaseModel):
     """The record was lost, and nobody has said since which version should serve."""
 
     @property
-    def champion(self) -> int | None:  # TEMPORARY
-        return self.served_version
-
-    @property
     def served_version(self) -> int | None:
         return self.served[-1] if self.served else None
 
@@ -87,9 +83,6 @@ class ModelState(BaseModel):
         """Finds the decision that put the served version in service."""
         moves = [move for move in self.decisions if move.action in ("promoted", "rolled back")]
         return moves[-1] if moves else None
-
-    def check_is_whole(self, workspace: Any) -> None:  # TEMPORARY
-        workspace.model(self.key).require_state(self)
 
     def record(
         self, action: Action, version: int | None, by: Decider, reason: str, rule: str = ""

@@ -6,9 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, model_validator
 
-from kernel_pipeline.common.hardware import HOST_PREFIX
-from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.common.text import counted, efficiency_text, out_of
+from kernel_pipeline.common.text import counted, efficiency_text
 from kernel_pipeline.measure.results import (
     ENOUGH_PROBLEMS,
     Drift,
@@ -98,7 +96,7 @@ class Validation(BaseModel):
         return self.status == "passed" and not self.spot_check and self.sample != "training"
 
     @property
-    def condemns(self) -> bool:
+    def is_conclusive_failure(self) -> bool:
         return self.status == "failed" and self.is_conclusive
 
     def would_pass(self, pass_mark: float) -> bool:

@@ -38,7 +38,7 @@ class Validations:
         return path
 
     def history(self) -> History:
-        """Reads them all. A damaged one may have overturned a pass, so earlier passes are left out."""
+        """Reads them all, less the passes that a later, damaged one may have overturned."""
         validations: list[Validation] = []
         damaged = []
         for path in sorted(self.folder.glob("*.json")):
@@ -71,7 +71,7 @@ class Validations:
     def failure(self) -> Validation | None:
         """Returns the standing verdict if it is a conclusive failure."""
         standing = self.standing()
-        return standing if standing and standing.condemns else None
+        return standing if standing and standing.is_conclusive_failure else None
 
     def last_full(self) -> Validation | None:
         """Returns the newest validation that ran on the usual sample."""
@@ -79,10 +79,14 @@ class Validations:
         return next((v for v in newest_first if v.status != "not_run" and not v.reduced), None)
 
     def evidence_since_pass(self, state: ModelState) -> str | None:
-        """Says what has put the version below the pass mark since its last full pass, if anything."""
+        """Says what has put the version below the pass mark since its last full pass."""
         pass_mark = self.workspace.settings.validation.good
         validations = self.history().validations
-        passes = [v.time for v in validations if v.is_conclusive and not (v.reduced or v.condemns)]
+        passes = [
+            v.time
+            for v in validations
+            if v.is_conclusive and not (v.reduced or v.is_conclusive_failure)
+        ]
         evidence = [
             (v.time, f"A small sample put it at {v.efficiency_mean:.1%} on the hardware")
             for v in validations
@@ -105,9 +109,15 @@ def _replaces(later: Validation, earlier: Validation) -> bool:
     if later.is_fatal or earlier.is_fatal:
         return later.is_fatal
     # The device may have changed since a larger pass, so a clear failure counts whatever its size.
-    if later.condemns and (later.sample != "training" or later.problems >= earlier.problems):
+    if later.is_conclusive_failure and (
+        later.sample != "training" or later.problems >= earlier.problems
+    ):
         return True
-    if earlier.condemns and later.is_conclusive and earlier.would_pass(later.pass_mark or 1):
+    if (
+        earlier.is_conclusive_failure
+        and later.is_conclusive
+        and earlier.would_pass(later.pass_mark or 1)
+    ):
         return True  # the pass mark was lowered since
     return _evidence(later) >= _evidence(earlier)
 
@@ -115,5 +125,5 @@ def _replaces(later: Validation, earlier: Validation) -> bool:
 def _evidence(validation: Validation) -> tuple[bool, bool, bool, int]:
     conclusive = validation.is_conclusive
     # A failure needs no rivals: they could only have lowered its figure.
-    is_earned = conclusive and (validation.timed_rivals or validation.condemns)
+    is_earned = conclusive and (validation.timed_rivals or validation.is_conclusive_failure)
     return conclusive, is_earned, conclusive and not validation.partial, validation.problems

@@ -1,6 +1,5 @@
 """The record of a model version. It never changes once it is decided on."""
 
-from kernel_pipeline.runtime.model_key import ModelKey
 from datetime import datetime
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.runtime.model_file import VersionInfo
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
@@ -16,7 +16,6 @@ from kernel_pipeline.timings.figures import (
     has_figure,
     is_partial,
 )
-
 
 
 class ParentModel(BaseModel, frozen=True):
@@ -34,7 +33,8 @@ class Version(BaseModel):
     """The parts of `key`. They are not known of every pruned version."""
     number: int
     created_at: datetime
-    fingerprint: str
+    inputs_digest: str = ""
+    """Digests the data and settings that it was trained on."""
     settings: dict[str, Any]
     drops: list[DropRef]
     """Oldest first."""

@@ -59,7 +59,7 @@ def drop(workspace, name, rows):
 def record(problems=100, top_k=(0.995, 0.999, 1, 1), worst=0.9, shortlist=None, **others):
     means = dict(zip(("1", "3", "5", "10"), top_k, strict=True))
     figures = {"problems": problems, "top_k": means, "worst": worst, "shortlist": shortlist}
-    return {"key": "count.fp16.h100.autotune", "figures": figures} | others
+    return {"figures": figures} | others
 
 
 def with_figures(selector, **figures):
@@ -83,12 +83,13 @@ def with_figures(selector, **figures):
         (record(partial=True), 100),
         (record(winners_only=True), 100),
         (record(note_ids=["cut_picks"]), 1),
-        (record(note_ids=["cut_picks"], key="count.fp16.h100.table"), 100),
+        (record(note_ids=["cut_picks"], family="table"), 100),
         (record(figures=None), 100),
     ],
 )
 def test_the_count_follows_the_held_out_figures(version, expected):
-    assert configs_to_time(version, Distance.WITHIN, 100) == expected
+    family = version.get("family", "autotune")
+    assert configs_to_time(version, family, Distance.WITHIN, 100) == expected
 
 
 def test_more_doubt_never_means_fewer_timings():
@@ -97,7 +98,9 @@ def test_more_doubt_never_means_fewer_timings():
         loss = np.sort(random.uniform(0, 1, 4) ** 6)[::-1]
         scored, shortlist = (int(number) for number in random.integers(1, 200, 2))
         counts = [
-            configs_to_time(record(problems, 1 - scale * loss, 0.5, shortlist), distance, 150)
+            configs_to_time(
+                record(problems, 1 - scale * loss, 0.5, shortlist), "autotune", distance, 150
+            )
             for problems, scale, distance in [
                 (2 * scored, 0.5, Distance.WITHIN),
                 (scored, 0.5, Distance.WITHIN),

@@ -15,7 +15,6 @@ from kernel_pipeline.defs.server import current_token
 from kernel_pipeline.pipeline.scheduling import stale_report
 from kernel_pipeline.pipeline.status import read_snapshot, report_path
 from kernel_pipeline.report.status import scored_problems
-from kernel_pipeline.workspace.adapters import read_validations
 from kernel_pipeline_tests.support import (
     KEY,
     call,
@@ -101,7 +100,7 @@ def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_rep
     try:
         wait_for(
             lambda: (
-                len(read_validations(workspace, on_host.key, 1)[0]) > 1
+                len(workspace.model(on_host.key).validations(1).history()[0]) > 1
                 and KEY in report_path(workspace).read_text()
             )
         )

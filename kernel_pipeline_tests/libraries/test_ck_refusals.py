@@ -1,6 +1,5 @@
 """What CK gets wrong is never run, and never counts against a kernel."""
 
-from kernel_pipeline.report.tables import validation_remarks
 import io
 import json
 
@@ -14,6 +13,7 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
+from kernel_pipeline.report.tables import validation_remarks
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
 from kernel_pipeline_tests.timings.samples import CK, FORMATS, driver_rows

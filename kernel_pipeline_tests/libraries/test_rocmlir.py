@@ -1,14 +1,13 @@
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.names.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings.frames import problem_ids
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import catch_up, ingest, normalize
 from kernel_pipeline_tests.timings.samples import (
     ROWS,

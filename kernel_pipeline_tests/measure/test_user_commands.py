@@ -1,6 +1,5 @@
 """A user's family that commands build and time."""
 
-from kernel_pipeline.report.tables import validation_remarks
 import re
 
 import pandas as pd
@@ -14,6 +13,7 @@ from kernel_pipeline.measure.families.user.command import read_reply
 from kernel_pipeline.measure.families.user.file import FamilyFile
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.process import FinishedCommand, OutputTail
+from kernel_pipeline.report.tables import validation_remarks
 from kernel_pipeline_tests.measure.user_families import (
     BENCH,
     ONCE,

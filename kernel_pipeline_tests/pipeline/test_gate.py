@@ -8,7 +8,6 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -16,6 +15,7 @@ from kernel_pipeline_tests.support import (
     catch_up,
     configure,
     drop,
+    model_status,
     scrambled,
     timings,
     true_efficiency,
@@ -198,7 +198,9 @@ def test_exactly_the_models_that_a_drop_fed_are_trained_again(workspace):
 def test_a_corrected_sidecar_moves_the_model(serving):
     drop(serving, "first.csv", timings(), device="mi325x")
     catch_up(serving)
-    assert [model.key for model in read_snapshot(serving).models] == [KEY.replace("mi300x", "mi325x")]
+    assert [model.key for model in read_snapshot(serving).models] == [
+        KEY.replace("mi300x", "mi325x")
+    ]
 
 
 def test_repeats_spikes_and_twins_are_reported(workspace):

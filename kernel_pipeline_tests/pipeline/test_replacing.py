@@ -9,12 +9,19 @@ from kernel_pipeline.cli.views import show_ingested
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
 from kernel_pipeline.pipeline.stages import INGEST
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import INBOX_MARKER
-from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
+from kernel_pipeline_tests.support import (
+    KERNELS,
+    KEY,
+    call,
+    catch_up,
+    drop,
+    ingest,
+    timings,
+)
 
 MI250X_KEY = KEY.replace("mi300x", "mi250x")
 run = partial(call, "run", "--no-validate")

@@ -1,12 +1,12 @@
 """What a validation's sample and its speeds do to the served version, and to the answer on shipping."""
 
-from kernel_pipeline.report.tables import validation_remarks
 import shutil
 
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.pipeline.validation.dispatch import unvalidated
+from kernel_pipeline.report.tables import validation_remarks
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
@@ -190,7 +190,7 @@ def test_no_version_that_newer_timings_contradict_earns_a_yes_until_it_passes_ag
 def test_timings_that_led_to_slow_picks_wait_night_after_night(stored, device, way_out):
     workspace = stored(cpu_versions, 1)
     swept = slow_down(device)
-    assert check(workspace).condemns
+    assert check(workspace).is_conclusive_failure
     assert night(workspace, "b.csv", table(1, seed=5)) == ["held"]
     if way_out == "sweep":
         (first,) = workspace.inbox.rglob("a.csv")

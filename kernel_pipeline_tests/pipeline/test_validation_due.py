@@ -1,7 +1,6 @@
 """When a version is validated again."""
 
 import json
-from kernel_pipeline.workspace.workspace import Workspace
 from datetime import timedelta
 
 import dagster as dg
@@ -13,8 +12,9 @@ from kernel_pipeline.measure.results import Timed
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage
-from kernel_pipeline.workspace.records import read_record, write_record
+from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
@@ -129,7 +129,7 @@ def test_a_failure_under_a_higher_pass_mark_is_judged_again(stored, device):
     workspace = stored(cpu_versions, 1)
     slow_picks(device, check(workspace, problems=100).results, 1, 2.0)
     configure(workspace, validation={"good": 0.999, "excellent": 1})
-    assert check(workspace, problems=60).condemns
+    assert check(workspace, problems=60).is_conclusive_failure
     assert not VALIDATE.due(workspace)
     assert not publish(workspace, Selector.load(version=1).key, print).files
     configure(workspace, validation={"good": 0.4})

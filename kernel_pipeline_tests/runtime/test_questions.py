@@ -27,7 +27,7 @@ def trained(tmp_path_factory):
 def read(problem, op=CONV):
     anything = Domain(bounds={}, levels={}, optional=[], flops=None)
     reader = ProblemReader(anything, op, {"layout": "nhwgc", "variant": "forward"})
-    fields = reader.read({name: [value] for name, value in problem.items()}, 1).whole([""])
+    fields = reader.read({name: [value] for name, value in problem.items()}, 1).checked_fields([""])
     return {name: values[0] for name, values in fields.items()}
 
 

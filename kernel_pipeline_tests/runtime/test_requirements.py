@@ -1,6 +1,5 @@
 """CK's classic instances and MIOpen's solvers are proposed only where they can run."""
 
-from kernel_pipeline.training.student import fit_student
 import shutil
 from itertools import product
 from types import SimpleNamespace
@@ -23,6 +22,7 @@ from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.student import fit_student
 
 PLAIN = "DeviceGemm_Xdl_CShuffle<{}, 256, 128, 64, 32, 8, 8, 32, 32, 2, 1, {}, 1, 1>"
 SPLIT = "GemmXdlSplitKCShuffle_{}_RRR_B256_Vec8x4x2_128x64x4x8|KBatch=4"
@@ -164,7 +164,9 @@ def test_a_timing_waives_an_assumed_width_no_further_than_it_shows(tmp_path):
 def picks_of_header(selector, data, problems, folder):
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
-    student = distill(selector, selector.read_problems(data.problems), selector.choose(None), fit_student)
+    student = distill(
+        selector, selector.read_problems(data.problems), selector.choose(None), fit_student
+    )
     version = SimpleNamespace(key=selector.key, number=1)
     (folder / "selector.hpp").write_text(header_text(student, version, "picks", ""))
     fields = selector.read_problems(problems)

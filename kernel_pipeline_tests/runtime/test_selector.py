@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.runtime.predictors.ensemble import Forest
 from kernel_pipeline.training.constraints import _most_shared_bytes
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -23,6 +21,7 @@ from kernel_pipeline_tests.support import (
     ck_gemm,
     configure,
     drop,
+    model_status,
     timings,
     train_versions,
 )

@@ -10,11 +10,10 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.pipeline.convert import convert_files
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import catch_up, ck_gemm, drop, ingest, normalize
 from kernel_pipeline_tests.timings import samples
 from kernel_pipeline_tests.timings.samples import FORMATS, NAMES, ROWS, TABLE, csv, record

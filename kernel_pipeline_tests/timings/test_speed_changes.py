@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.timings.merge import merge
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,

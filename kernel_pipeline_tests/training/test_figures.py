@@ -1,6 +1,5 @@
 """Figures describe what `select` serves, and say so where they cannot."""
 
-import json
 import re
 
 import numpy as np
@@ -9,13 +8,12 @@ import pytest
 
 from kernel_pipeline import NothingFits, Selector
 from kernel_pipeline.defs.metadata import model_view
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline.workspace.records import read_record, write_record
-from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.defs.project import Project
-from kernel_pipeline.pipeline.status import report_path
+from kernel_pipeline.pipeline.status import read_snapshot, report_path
 from kernel_pipeline.runtime.ops import GENERIC
 from kernel_pipeline.training.constraints import learn_restrictions
+from kernel_pipeline.workspace.records import read_record, write_record
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline_tests.support import (
     KERNELS,
     best_of,
@@ -155,7 +153,9 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     assert "at most" not in call("evaluate", full).out
     assert "at most" in call("evaluate", workspace.inbox / "mi300x" / "a.csv").out
     assert "partial figures" in str(
-        model_view(Project(workspace), read_snapshot(workspace).model(selector.key)).metadata()["caveat"]
+        model_view(Project(workspace), read_snapshot(workspace).model(selector.key)).metadata()[
+            "caveat"
+        ]
     )
     page = report_path(workspace).read_text()
     assert f"<b>at most {mean}</b>" in page

@@ -35,7 +35,7 @@ def latencies(workspace, drop_id):
 
 
 def fingerprint(workspace):
-    return all_inputs(workspace)[KEY].fingerprint
+    return all_inputs(workspace)[KEY].inputs_digest
 
 
 @pytest.fixture

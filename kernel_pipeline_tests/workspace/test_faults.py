@@ -14,9 +14,8 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, run_stage, run_until
-from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
+from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,

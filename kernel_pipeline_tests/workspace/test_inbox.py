@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import drops, inbox
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, configure, drop, ingest, timings
 

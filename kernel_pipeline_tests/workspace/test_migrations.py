@@ -13,14 +13,13 @@ from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import checksums
 from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime import files
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, known_rules
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.migrations import format1_model
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline_tests.support import model_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, model_status, timings
 from kernel_pipeline_tests.surface import PROBLEM, unpack_workspace

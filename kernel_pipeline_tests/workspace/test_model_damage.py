@@ -187,7 +187,10 @@ def test_one_changed_word_in_the_record_is_seen_and_spoils_no_copy(serving, old,
     assert "service.json is damaged" in call("status").out
     drop(serving, "c.csv", timings(20, seed=2))
     catch_up(serving)
-    assert (serving.model(KEY).state().served_version, serving.model(KEY).state().pinned) == (1, True)
+    assert (serving.model(KEY).state().served_version, serving.model(KEY).state().pinned) == (
+        1,
+        True,
+    )
     assert "damaged" not in call("status").out
 
 

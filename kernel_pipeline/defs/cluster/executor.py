@@ -15,7 +15,6 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.project import PARTITION_TAG, plain_failures
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.leases import (
     clear_leases,
     count_leases,
@@ -122,7 +121,7 @@ class RoutingExecutor(CeleryExecutor):
         self, app: Any, context: Any, step: Any, _: str, priority: int, known_state: Any
     ) -> RetriedTask:
         partition = context.dagster_run.tags.get(PARTITION_TAG, "")
-        key = read_drop_index(self._workspace).keys.get(partition)
+        key = self._workspace.drops.ledger().keys.get(partition)
         device = key.device if key and step.key.endswith("hardware_validation") else None
 
         def send(queue: str) -> Any:

@@ -60,7 +60,7 @@ class HeaderEncoder:
                 values.dtype != object or name.removeprefix("for_") in self.domain.levels
             ):
                 columns[name] = self._codes(name.removeprefix("for_"), values)
-        for name in (name for name in self.features.told_names if name in kernels.parameters):
+        for name in (name for name in self.features.formula_names if name in kernels.parameters):
             values = kernels.parameters[name]
             if values.dtype == object:
                 values = np.array([self._words.get(word, -1) for word in values], np.float64)
@@ -129,7 +129,7 @@ class HeaderEncoder:
             np.log2(geometry.useful[0] * geometry.useful[1] * geometry.useful[2]),
             prior,
         ]
-        if (channels := features.op.channels_a_tap(problem, features.key.variant)) is not None:
+        if (channels := features.op.channels_per_tap(problem, features.key.variant)) is not None:
             inputs.append(channels / (np.ceil(channels / geometry.tile.k) * geometry.tile.k))
         return inputs, prior * float(np.log(2))
 
@@ -184,7 +184,7 @@ class HeaderEncoder:
     def _declared_values(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
         """Returns the fields and parameters that a family's conditions may name."""
         values = self._with_texts(problem)
-        for name in (name for name in self.features.told_names if name not in problem):
+        for name in (name for name in self.features.formula_names if name not in problem):
             values[name] = kernel[_DECLARED + name]
             if name in self.features.kernel_text_columns:
                 values[name] = CppText(values[name], list(self._words))

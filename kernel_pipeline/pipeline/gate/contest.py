@@ -50,7 +50,11 @@ PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
 def served_version(workspace: Workspace, entry: ModelState) -> Version | None:
     """Reads the served version's record. None if there is none, or it is damaged."""
     with suppress(Damaged):
-        return workspace.model(entry.key).version(entry.served_version) if entry.served_version else None
+        return (
+            workspace.model(entry.key).version(entry.served_version)
+            if entry.served_version
+            else None
+        )
     return None
 
 

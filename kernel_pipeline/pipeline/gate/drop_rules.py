@@ -144,7 +144,7 @@ class Screening:
     def trusted_drops(self) -> list[DropRef]:
         """The drops that the served version has, or that a person released."""
         served = self.served.drops if self.served else []
-        ids = {*self.inputs.entry.released, *(drop.id for drop in served)}
+        ids = {*self.inputs.state.released, *(drop.id for drop in served)}
         return [drop for drop in self.inputs.drops if drop.id in ids]
 
     @cached_property
@@ -198,7 +198,7 @@ class Screening:
         for first, second in combinations(sorted(last.values(), key=inputs.drops.index), 2):
             builds = other_builds & {first.toolchain, second.toolchain}
             # A file's time is no earlier than its timings, so only the later one needs a date.
-            if not builds or second.id not in inputs.undated or second.id in inputs.entry.released:
+            if not builds or second.id not in inputs.undated or second.id in inputs.state.released:
                 continue
             if not differ_in_version(str(first.toolchain), str(second.toolchain)):
                 affected = (drop for drop in self.new_drops if drop.toolchain in builds)

@@ -342,7 +342,7 @@ def repeated_failures(contest: Contest) -> list[int]:
     trusted = None
     for number in range(entry.latest, 0, -1):
         validation = workspace.model(entry.key).validations(number).standing()
-        if not (validation and validation.condemns):
+        if not (validation and validation.is_conclusive_failure):
             if trusted is None and (number in chosen or (validation and validation.is_conclusive)):
                 trusted = number
         elif validation.has_slow_picks(good):

@@ -1,9 +1,7 @@
 """The budget strategy: choosing the pairs that teach most, and retraining between rounds."""
 
-from contextlib import suppress
-from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.timings.sidecar import read_sidecars
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
@@ -21,11 +19,12 @@ from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.journal import Results
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan
 from kernel_pipeline.pipeline.training_inputs import inputs_of
-from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.timings.faults import WRONG_RESULT
 from kernel_pipeline.timings.frames import typed_parameters
+from kernel_pipeline.timings.sidecar import read_sidecars
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.warm_start import RelatedVersion

@@ -27,7 +27,6 @@ from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.workspace import Workspace
 
 
-
 def plan_family(workspace: Workspace, request: SweepRequest, warn: Warn) -> SweepPlan:
     """Plans a sweep of a family that can be built here, without its retired kernels."""
     target = request.target(workspace)

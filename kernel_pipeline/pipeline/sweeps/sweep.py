@@ -1,11 +1,8 @@
 """Carries out a sweep: plans it, then measures it into a drop, or only builds it or lists it."""
 
-from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.workspace.drop_writer import write_drop
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from itertools import compress
 from pathlib import Path
 
@@ -25,10 +22,11 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_key import safe_name
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.drop_writer import write_drop
 from kernel_pipeline.workspace.workspace import Workspace
 
 

@@ -11,11 +11,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.model_key import ModelKey, device_in
-from kernel_pipeline.workspace.adapters import condemnation, read_registry, read_validations
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.workspace.leases import has_worker_for
 from kernel_pipeline.workspace.state import Decision
-from kernel_pipeline.workspace.validation_record import RULES, Validation
+from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -192,7 +191,7 @@ def _settles(validation: Validation) -> bool:
     """Returns whether the usual validation is no longer due after this one."""
     if validation.status == "not_run" or (validation.reduced and not validation.is_fatal):
         return False
-    return validation.condemns or not validation.needs_repeating
+    return validation.is_conclusive_failure or not validation.needs_repeating
 
 
 def failed_a_higher_mark(workspace: Workspace) -> dict[str, int]:

@@ -162,7 +162,7 @@ def fresh_trials(
     They lie within its range where possible: the family's, or built-in ones and variations.
     """
     op = selector.features.op
-    seed = int(selector.file.version.record["fingerprint"], 16) + len(timed)
+    seed = int(selector.file.version.record["inputs_digest"], 16) + len(timed)
     recorded = [plain_fields(row) for row in out_of_fold.problems.to_dict("records")]
     drawn = target.family.problems(min(20 * count, 5000), seed)
     if drawn is None:

@@ -1,6 +1,5 @@
 """Builds a model's picks and their rivals, and times them on the attached device."""
 
-from kernel_pipeline.measure.results import met_rivals
 from collections.abc import Callable, Collection, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ from kernel_pipeline.measure.results import (
     Drift,
     ProblemResult,
     fatal_reason,
+    met_rivals,
 )
 from kernel_pipeline.measure.runner import Kernel, Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
@@ -164,7 +164,7 @@ class _ValidationSession:
 
     def failed_pairs(self) -> Feedback:
         if device_fault([comparison for _, comparison in self.timed]):
-            return []
+            return Feedback(self.selector.features.key, [], set())
         return failed_pairs(
             self.target, self.cards, self.selector, self.out_of_fold, self.timed, self.observer
         )

@@ -10,7 +10,6 @@ import numpy as np
 from ..code_hash import AUTOTUNE_FAMILY
 from ..columns import Columns
 from ..model import Model
-from ..model_key import op_and_family
 
 MOST_LOSS = 0.02
 """The share of exhaustive tuning's speed that may be lost, on average."""

@@ -42,10 +42,10 @@ class RelatedModel:
         block, positions = pairs.kernels.derived[self]
         positions_used, p = distinct(pairs.p, pairs.problems.count)
         fields = {name: values[positions_used] for name, values in pairs.problems.fields.items()}
-        problems = self.features.problems(self.own_fields(fields))
+        problems = self.features.problems(self.translated_fields(fields))
         return Pairs(self.features, problems, block, p, positions[pairs.k])
 
-    def own_fields(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def translated_fields(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns the source's fields. One that the target lacks is at its default, or a gap."""
         features = self.features
         count = row_count(fields)
@@ -151,18 +151,18 @@ class Transferred(Predictor):
     """The source's networks, tuned on the timings. They and the correction err differently."""
     share: float
     """The weight, in each log time, of the mean of the corrected and the tuned source."""
-    own: Ensemble
+    from_scratch: Ensemble
     """The ensemble of the timings alone. It has the remaining weight, and predicts failures."""
 
     remark = "The model started from a related one."
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        return self.own.discounted(self.score(pairs), all_run=all_run)
+        return self.from_scratch.discounted(self.score(pairs), all_run=all_run)
 
     def score(self, pairs: Pairs) -> PairScores:
         """PairScores each pair, as `Ensemble.score` does."""
         if id(self) not in pairs.scores:
-            direct = self.own.score(pairs)
+            direct = self.from_scratch.score(pairs)
             translated = self.source.translated(pairs)
             corrected = self.correction.apply(pairs, self.source.ensemble.score(translated))
             carried = (corrected + self.tuned.score(translated).log_ms) / 2
@@ -171,13 +171,13 @@ class Transferred(Predictor):
         return pairs.scores[id(self)]
 
     def failure(self, pairs: Pairs) -> np.ndarray:
-        return self.own.failure(pairs)
+        return self.from_scratch.failure(pairs)
 
     def unaided(self) -> Predictor:
-        return self.own
+        return self.from_scratch
 
     def importance(self) -> np.ndarray | None:
-        return self.own.importance()
+        return self.from_scratch.importance()
 
     def native_files(self) -> dict[str, bytes]:
-        return self.own.native_files()
+        return self.from_scratch.native_files()

@@ -132,7 +132,7 @@ def _features(stored: dict[str, Any], fields: Columns, kernels: KernelTable) -> 
         kernel_text_columns=stored["kernel_text_columns"],
         kernel_encoding=Encoding(**stored["kernel_encoding"]),
         reads_names=stored["reads_names"],
-        own_tiles=stored["own_tiles"],
+        model_tiles=stored["own_tiles"],
         cost_model=CostModel(tflops * 1e6 / device.num_cus, gb_s * 1e3, 1e5, 2, 0.5, 2, 3),
         names=FeatureNames([], [], []),
     )

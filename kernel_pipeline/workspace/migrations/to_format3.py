@@ -12,13 +12,12 @@ Old records name the rules of their day:
 3. Today's.
 """
 
-import zlib
-from kernel_pipeline.measure.results import met_rivals
-import zipfile
 import csv
 import io
 import json
 import shutil
+import zipfile
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,6 +32,7 @@ from kernel_pipeline.common.files import checksums, checksums_of, file_hash, fir
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import from_spreadsheet
+from kernel_pipeline.measure.results import met_rivals
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.values import digest
@@ -326,6 +326,7 @@ def _update_version(version: Json) -> None:
             for text in version["notes"]
         ]
     version["settings"].setdefault("start_from", "auto")
+    version["inputs_digest"] = version.pop("fingerprint")
     version.setdefault("files", {})
     version.pop("has_own_namespace", None)
 

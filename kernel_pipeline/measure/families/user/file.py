@@ -240,7 +240,7 @@ class FamilyFile(Strict):
     def _formula_faults(self) -> Iterator[str]:
         try:
             if self.as_gemm:
-                complete_tiling(self.as_gemm.told(), *self._numbers_and_texts)
+                complete_tiling(self.as_gemm.formulas(), *self._numbers_and_texts)
         except ValueError as error:
             yield str(error)
         try:

@@ -3,7 +3,6 @@
 A space may be huge, so none is ever listed in full.
 """
 
-from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from kernel_pipeline.measure.families.user.file import (
 )
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.expressions import Expression
-from kernel_pipeline.runtime.model_key import op_and_family, safe_name
+from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.values import Value, value_text
 
 MAX_TRIED = 2**26

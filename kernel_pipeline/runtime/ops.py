@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..cache import cached_property
-from ..rules import OTHER_DIMENSIONS, Parameters, Rule
+from .cache import cached_property
+from .rules import OTHER_DIMENSIONS, Parameters, Rule
 
 Fields = Mapping[str, Any]
 """Problem fields by name: float arrays of one length, or plain numbers."""
@@ -78,7 +78,7 @@ class Op:
         """Returns further sizes that decide a kernel's speed. A model sees their logarithms."""
         return {}
 
-    def channels_a_tap(self, problem: Fields, variant: str | None) -> Any:
+    def channels_per_tap(self, problem: Fields, variant: str | None) -> Any:
         """Returns the run of K that a kernel may pad to whole tiles, or None if that is all of K."""
         return None
 
@@ -273,7 +273,7 @@ class Conv(Op):
             "pixels": p["Hi"] * p["Wi"],
         }
 
-    def channels_a_tap(self, problem: Fields, variant: str | None) -> Any:
+    def channels_per_tap(self, problem: Fields, variant: str | None) -> Any:
         # Some kernels loop over the filter's taps, and pad the channels of each.
         return None if variant == "bwd_weight" else self.contiguous(problem, variant, None)[0]
 
