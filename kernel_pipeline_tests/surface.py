@@ -59,7 +59,7 @@ def python_names():
     for name in dir(selector):
         if not name.startswith("_"):
             yield from signature(f"Selector.{name}", getattr(selector, name))
-    for path in ("record.number", "record.figures.mean", "features.key.device", "features.op"):
+    for path in ("record.number", "record.figures.mean"):
         found = selector
         for name in path.split("."):
             found = getattr(found, name)
@@ -78,7 +78,6 @@ def python_names():
         "rank_many": selector.rank_many([PROBLEM]),
         "read_problem": fields,
         "read_problems": selector.read_problems(pd.DataFrame([PROBLEM])),
-        "choose().names": candidates.names,
         "rank_fields": selector.rank_fields(fields, candidates, 2),
         "grid().log_ms": selector.grid(fields, candidates).log_ms,
         "why_nothing_fits": selector.why_nothing_fits(fields, candidates),

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_nothing_on_the_public_surface_is_lost(tmp_path):
-    """Add lines to public_surface.txt as the surface grows. Never take a released one out."""
+    """public_surface.txt pins what the manual shows. Never take out a line that it still shows."""
     pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
     today = set(public_surface(unpack_workspace(1, tmp_path)))
     assert [line for line in pinned if line not in today] == []

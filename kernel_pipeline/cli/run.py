@@ -116,7 +116,7 @@ def catch_up(
     from kernel_pipeline.pipeline.run import bring_up_to_date
 
     first_scan = scan_inbox(workspace)
-    if first_scan.marks:  # files must hold still for a moment, which passes while Dagster loads
+    if first_scan.stat_keys:  # files must hold still for a moment, which passes while Dagster loads
         _launcher_module()
 
     with observing() as observer, ExitStack() as stack:

@@ -57,7 +57,7 @@ def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def content_checksum(path: Path) -> object:
-    """Returns a value that changes with a file's or folder's content, or None if it is unreadable."""
+    """Returns a file's checksum or a folder's checksums, or None if it is unreadable."""
     try:
         return checksums(path) if path.is_dir() else _checksum(path)
     except OSError:

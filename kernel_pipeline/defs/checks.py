@@ -110,7 +110,7 @@ CHECKS = [
 
 
 def is_blocked(snapshot: Snapshot, asset: str, key: str) -> bool:
-    """Tells whether a red check names a cause that stops an asset's step for this model."""
+    """Returns whether a red check names a cause that stops an asset's step for this model."""
     for finding in all_findings(snapshot):
         if finding.id in ("settings_mistake", "unreadable"):
             return True

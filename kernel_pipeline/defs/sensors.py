@@ -200,7 +200,7 @@ def report_sensor(tick: _Tick, _: dg.SensorEvaluationContext) -> dg.SensorResult
 def nightly_training(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
     """Retrains the stale models that the sensor gave up on, or all with train_only_at_night."""
     works = _work_ids(TRAIN.due(tick.workspace), busy=tick.running(TRAIN))
-    served = {key for key, entry in tick.workspace.model_states().items() if entry.served_version}
+    served = {key for key, state in tick.workspace.model_states().items() if state.served_version}
     # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
     # That is done once, since the source may never get one, and the sensor may be off.
     deferred = [

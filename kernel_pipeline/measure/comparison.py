@@ -122,7 +122,7 @@ class PickComparison:
                     self.later_ms.setdefault(kernel, []).append(measurement.latency_ms)
 
     def beside_record(self) -> list[RetimedKernel]:
-        """Returns each kernel's time today, by the timing that came closest, and its recorded time."""
+        """Returns each kernel's recorded time, and today's timing that came closest to it."""
         timings = []
         for kernel, first in self._today_ms().items():
             medians = np.array([first, *self.later_ms.get(kernel, [])])
@@ -132,7 +132,7 @@ class PickComparison:
         return timings
 
     def efficiency(self) -> float | None:
-        """Returns the pick's share of the oracle's speed. One that beats it is today's oracle: 1."""
+        """Returns the pick's share of the oracle's speed, or 1 if it beats the oracle."""
         if self.pick_failure:
             return 0.0
         if self.not_prepared or self.oracle_failure:

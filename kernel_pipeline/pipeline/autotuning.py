@@ -115,16 +115,17 @@ class WorkspaceModelSource(ModelSource):
     def _served_key(self, target: KernelTarget, devices: list[str]) -> str:
         """Finds the model that this kernel's drops train. Raises if it has no served version."""
         for key in (str(_key(target, device)) for device in devices):
-            entry = self.workspace.model(key).state()
-            self.workspace.model(key).require_state(entry)
-            if entry.served_version:
+            state = self.workspace.model(key).state()
+            self.workspace.model(key).require_state(state)
+            if state.served_version:
                 return key
         start = f"{safe_name(target.op_type)}."
         others = [key for key in self.workspace.model_states() if key.startswith(start)]
         beside = f", only {some_of(others)}" if others else ""
         raise PipelineError(
-            f"{self.workspace.location} has no model {_key(target, devices[0])} in service yet{beside}."
-            " The timings go there, and `kernel-pipeline run` or the sensor trains one"
+            f"{self.workspace.location} has no model {_key(target, devices[0])} in service"
+            f" yet{beside}. The timings go there, and `kernel-pipeline run` or the sensor"
+            " trains one"
         )
 
 

@@ -67,7 +67,7 @@ def _gone(workspace: Workspace, ledger: Ledger, in_inbox: Scan) -> set[str]:
 class InboxScan(NamedTuple):
     """What was waiting in the inbox at one moment."""
 
-    marks: dict[str, str]
+    stat_keys: dict[str, str]
     time: float
 
 
@@ -78,25 +78,28 @@ def scan_inbox(workspace: Workspace) -> InboxScan:
 def wait_until_still(workspace: Workspace, before: InboxScan) -> dict[str, str]:
     """Returns what is waiting once it holds still, less what still grows when patience runs out."""
     deadline = time.monotonic() + workspace.settings.ingest.batch_wait_seconds
-    while before.marks:
+    while before.stat_keys:
         time.sleep(max(0, before.time + _STILL_SECONDS - time.monotonic()))
         now = scan_inbox(workspace)
-        if now.marks == before.marks or now.time > deadline:
-            return dict(pair for pair in now.marks.items() if pair in before.marks.items())
+        if now.stat_keys == before.stat_keys or now.time > deadline:
+            return dict(pair for pair in now.stat_keys.items() if pair in before.stat_keys.items())
         before = now
     return {}
 
 
 def debounce(
-    marks: dict[str, str], seen: dict[str, tuple[str, float]], now: float, settings: IngestSettings
+    stat_keys: dict[str, str],
+    seen: dict[str, tuple[str, float]],
+    now: float,
+    settings: IngestSettings,
 ) -> list[str]:
     """Returns the files that are ready. Still ones wait for the rest, so all go in one batch.
 
     It keeps in `seen`, by file, its stat key and when that was first seen.
     """
-    for name in seen.keys() - marks.keys():
+    for name in seen.keys() - stat_keys.keys():
         del seen[name]
-    for name, stat_key in marks.items():
+    for name, stat_key in stat_keys.items():
         if name not in seen or seen[name][0] != stat_key:
             seen[name] = (stat_key, now)
     # Two scans are needed in any case: one says nothing of growth.

@@ -35,7 +35,7 @@ def related_models(
         for version in _served_relatives(workspace, data)
         if is_worth_trying(settings, version.key, version.pairs, len(data.pairs))
     ]
-    versions.sort(key=lambda version: (_distance(key, version.key), -version.pairs))
+    versions.sort(key=lambda version: (_distance(key, version.model_key or key), -version.pairs))
     related: list[RelatedVersion] = []
     for version in versions:
         with suppress(PipelineError):  # the status of that model reports the damage
@@ -75,13 +75,13 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
 
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
     new_key = str(data.about.key)
-    for key, entry in workspace.model_states().items():
-        if not entry.served_version or not data.about.key.is_related_to(
+    for key, state in workspace.model_states().items():
+        if not state.served_version or not data.about.key.is_related_to(
             workspace.model(key).model_key()
         ):
             continue
         with suppress(PipelineError):
-            version = workspace.model(key).version(entry.served_version)
+            version = workspace.model(key).version(state.served_version)
             if key == new_key and version.source and version.source.key == new_key:
                 version = workspace.model(key).version(version.source.version)
             # The model's earlier version adds nothing while the data still has its timings.
@@ -94,8 +94,7 @@ def _toolchains(data: TrainingSet) -> set[str]:
     return set(data.origins["toolchain"][data.timed_count > 0])
 
 
-def _distance(key: ModelKey, other: str) -> tuple[bool, int]:
+def _distance(key: ModelKey, other: ModelKey) -> tuple[bool, int]:
     """Orders keys by how they differ. Another direction has other kernels, so that comes last."""
-    parts = other.split(".")
-    differing = len(set(str(key).split(".")) - set(parts))
-    return bool(key.variant) and key.variant not in parts, differing
+    differing = len(key.parts().items() - other.parts().items())
+    return bool(key.variant) and key.variant != other.variant, differing

@@ -130,7 +130,7 @@ def bring_up_to_date(
     """
     send_queued(workspace, early=True)
     # A job may decide on another host, so decisions are read from the registry's log afterwards.
-    decided = {key: len(entry.decisions) for key, entry in workspace.model_states().items()}
+    decided = {key: len(state.decisions) for key, state in workspace.model_states().items()}
     result = RunResult()
 
     def run(stage: Stage, due: Due | None = None) -> Due:
@@ -159,8 +159,8 @@ def bring_up_to_date(
     run(REPORT)
     prune(workspace)
 
-    for key, entry in workspace.model_states().items():
-        result.decisions += [(key, decision) for decision in entry.decisions[decided.get(key, 0) :]]
+    for key, state in workspace.model_states().items():
+        result.decisions += [(key, decision) for decision in state.decisions[decided.get(key, 0) :]]
     result.snapshot = read_snapshot(workspace)
     return result
 

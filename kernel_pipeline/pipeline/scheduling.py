@@ -45,9 +45,9 @@ def due_validations(workspace: Workspace) -> dict[str, int]:
 def unpublished(workspace: Workspace) -> dict[str, str]:
     """Finds the keys whose exports are out of date, each with the digest of their inputs."""
     return {
-        key: exports_digest(workspace, entry)
-        for key, entry in workspace.model_states().items()
-        if not are_exports_current(workspace, entry)
+        key: exports_digest(workspace, state)
+        for key, state in workspace.model_states().items()
+        if not are_exports_current(workspace, state)
     }
 
 
@@ -65,7 +65,7 @@ def training_waves(workspace: Workspace, due: Due) -> list[list[str]]:
 
 
 def validation_waves(workspace: Workspace, due: Due) -> list[list[str]]:
-    """Gives each validation that can run a wave to itself: other work would disturb its timings."""
+    """Runs each validation that has a device alone: other work would disturb its timings."""
     timed = can_run_now(workspace, dict(due)) if len(due) > 1 else due
     return [[key] for key in timed] + waves(workspace, [key for key in due if key not in timed])
 

@@ -91,8 +91,8 @@ def validate_version(
     **options: Any,
 ) -> Validated | None:
     """Validates a model on this host. Returns None if no version is served, waiting or named."""
-    entry = workspace.model(key).state()
-    if not (options.get("version") or entry.to_validate or entry.is_lost):
+    state = workspace.model(key).state()
+    if not (options.get("version") or state.to_validate or state.is_lost):
         return None
     return validate_model(workspace, key, observer, only_if_missing=only_if_missing, **options)
 

@@ -70,8 +70,8 @@ def _quarantine_unfit_drops(
     """Screens the new drops, and returns the refusal if any is unfit."""
     if data.about.suspects or inputs.state.suspects:
         # They bind the served version too, whatever becomes of the next one.
-        with workspace.model(str(inputs.key)).changing_state() as entry:
-            entry.suspects = data.about.suspects
+        with workspace.model(str(inputs.key)).changing_state() as state:
+            state.suspects = data.about.suspects
     screening = Screening(workspace, inputs, data, served_version(workspace, inputs.state))
     passed = _passed_screening(screening)
     if passed.is_current():
@@ -79,15 +79,15 @@ def _quarantine_unfit_drops(
     if not (objections := screen(screening)):
         passed.record([])
         return None
-    with workspace.model(str(inputs.key)).changing_state() as entry:
+    with workspace.model(str(inputs.key)).changing_state() as state:
         for drop, objection in objections.items():
-            entry.quarantined[drop.id] = objection.reason
+            state.quarantined[drop.id] = objection.reason
         for drop, builds in screening.unordered.items():
-            entry.awaiting_date[drop.id] = builds.undated.id
+            state.awaiting_date[drop.id] = builds.undated.id
         reason = "; ".join(f"{drop.name}: {why.reason}" for drop, why in objections.items())
         first, *_ = objections.values()
-        decision = entry.record("refused", None, "gate", reason, rule=first.rule)
-    return _notify_if_refused(workspace, entry.key, decision)
+        decision = state.record("refused", None, "gate", reason, rule=first.rule)
+    return _notify_if_refused(workspace, state.key, decision)
 
 
 def _passed_screening(screening: Screening) -> CacheEntry:
@@ -110,10 +110,10 @@ def _passed_screening(screening: Screening) -> CacheEntry:
 
 
 def _refuse_empty_data(workspace: Workspace, inputs: TrainingInputs) -> Decision:
-    with workspace.model(str(inputs.key)).changing_state() as entry:
-        inputs.mark_done(entry)
-        decision = entry.record("refused", None, "gate", NOTHING_VALID, rule="nothing_valid")
-    return _notify_if_refused(workspace, entry.key, decision)
+    with workspace.model(str(inputs.key)).changing_state() as state:
+        inputs.mark_done(state)
+        decision = state.record("refused", None, "gate", NOTHING_VALID, rule="nothing_valid")
+    return _notify_if_refused(workspace, state.key, decision)
 
 
 def _notify_if_refused(workspace: Workspace, key: str, decision: Decision) -> Decision:
@@ -146,8 +146,8 @@ def _train_and_judge(
             *_unused_drops(inputs, data, served),
             *unmatched_setting(workspace, inputs),
         ]
-        with workspace.model(key).changing_state() as entry:
-            if (entry.served_version, entry.pinned) != (before.served_version, before.pinned):
+        with workspace.model(key).changing_state() as state:
+            if (state.served_version, state.pinned) != (before.served_version, before.pinned):
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = version_record(trained, data, inputs.settings, warnings)
             version.inputs_digest = inputs.inputs_digest
@@ -155,26 +155,26 @@ def _train_and_judge(
             version.space = workspace.drops.stated_space([drop.id for drop in inputs.drops])
             version.retired = inputs.retired
             version.behind = verdict.behind
-            number = entry.latest = _store(workspace, entry, version, data, trained, served)
+            number = state.latest = _store(workspace, state, version, data, trained, served)
             # After a quarantine the data is no longer this version's.
             if not verdict.quarantine:
-                inputs.mark_done(entry)
-                entry.contradicted = contradicted
+                inputs.mark_done(state)
+                state.contradicted = contradicted
             for failed in failed_versions:
-                entry.keep(failed)
-            decision = _apply_verdict(entry, number, verdict)
+                state.keep(failed)
+            decision = _apply_verdict(state, number, verdict)
         for note in warnings:
             observer.warn(note.text)
         return _notify_if_refused(workspace, key, decision)
 
 
-def _apply_verdict(entry: ModelState, number: int, verdict: GateVerdict) -> Decision:
+def _apply_verdict(state: ModelState, number: int, verdict: GateVerdict) -> Decision:
     if verdict.action == "promoted":
-        return entry.promote(number, "gate", verdict.reason, rule=verdict.rule)
-    entry.quarantined |= verdict.quarantine
+        return state.promote(number, "gate", verdict.reason, rule=verdict.rule)
+    state.quarantined |= verdict.quarantine
     if verdict.awaits_validation:
-        entry.awaiting_validation = number
-    return entry.record(verdict.action, number, "gate", verdict.reason, rule=verdict.rule)
+        state.awaiting_validation = number
+    return state.record(verdict.action, number, "gate", verdict.reason, rule=verdict.rule)
 
 
 def version_record(
@@ -212,15 +212,15 @@ def version_record(
 
 def _store(
     workspace: Workspace,
-    entry: ModelState,
+    state: ModelState,
     version: Version,
     data: TrainingSet,
     trained: Trained,
     served: Version | None,
 ) -> int:
     """Writes the version under a number that no folder has, and returns that number."""
-    last = max(entry.latest, *workspace.model(version.key).numbers_on_disk(), 0)
-    if last > entry.latest and _is_stored_as(workspace, version, last):
+    last = max(state.latest, *workspace.model(version.key).numbers_on_disk(), 0)
+    if last > state.latest and _is_stored_as(workspace, version, last):
         return last  # a run stored it, and was killed before its decision
     newest = data.problems.index[:0]
     with suppress(Damaged):
@@ -271,19 +271,19 @@ def _unused_drops(inputs: TrainingInputs, data: TrainingSet, served: Version | N
 
 
 def _contradicted_passes(
-    workspace: Workspace, entry: ModelState, data: TrainingSet
+    workspace: Workspace, state: ModelState, data: TrainingSet
 ) -> dict[int, Contradiction]:
     """Finds the versions that passed on hardware, and that today's timings put below the pass mark.
 
     Any of them may serve again, so all are scored.
     """
     contradicted = {}
-    for number in workspace.model(entry.key).version_numbers():
-        validation = workspace.model(entry.key).validations(number).standing()
+    for number in workspace.model(state.key).version_numbers():
+        validation = workspace.model(state.key).validations(number).standing()
         if validation and validation.status == "passed":
             with suppress(Damaged):
                 passed = EarlierVersion.read(workspace, number, data)
-                if latest := _contradiction(workspace, passed, entry.contradicted.get(number)):
+                if latest := _contradiction(workspace, passed, state.contradicted.get(number)):
                     contradicted[number] = latest
     return contradicted
 

@@ -193,10 +193,6 @@ def is_note(name: str) -> bool:
     return bool(_NOTE.fullmatch(plain(name)))
 
 
-def is_telemetry(name: str) -> bool:
-    return bool(_TELEMETRY.fullmatch(plain(name)))
-
-
 def holds_sizes(name: str, values: Iterable[float]) -> bool:
     """Returns whether a `rank` column holds matrix ranks, such as 16, and no counter."""
     ranks = {value for value in values if value == value} if plain(name) == "rank" else set()

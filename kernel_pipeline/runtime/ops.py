@@ -79,7 +79,7 @@ class Op:
         return {}
 
     def channels_per_tap(self, problem: Fields, variant: str | None) -> Any:
-        """Returns the run of K that a kernel may pad to whole tiles, or None if that is all of K."""
+        """Returns the run of K that a kernel may pad to whole tiles, or None for all of K."""
         return None
 
     def rules(self, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:

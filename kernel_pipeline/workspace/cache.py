@@ -59,7 +59,7 @@ class CacheEntry:
     inputs_digest: str
 
     def is_current(self) -> bool:
-        """Tells whether the files were built from these inputs, and are intact."""
+        """Returns whether the files were built from these inputs, and are intact."""
         manifest = self.manifest()
         if manifest is None or manifest.inputs_digest != self.inputs_digest:
             return False

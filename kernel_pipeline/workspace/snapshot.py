@@ -23,7 +23,7 @@ from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import History
+from kernel_pipeline.workspace.validations import ValidationHistory
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -335,7 +335,7 @@ class ModelSnapshot:
             verdict.mark_partial()
         return verdict
 
-    def _read_validations(self, number: int) -> History:
+    def _read_validations(self, number: int) -> ValidationHistory:
         return self._store.validations(number).history()
 
 

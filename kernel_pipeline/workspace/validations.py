@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _COPY = ".copy"
 
 
-class History(NamedTuple):
+class ValidationHistory(NamedTuple):
     validations: list[Validation]
     """Oldest first."""
     damaged: list[Path]
@@ -37,7 +37,7 @@ class Validations:
         write_record(path, validation)
         return path
 
-    def history(self) -> History:
+    def history(self) -> ValidationHistory:
         """Reads them all, less the passes that a later, damaged one may have overturned."""
         validations: list[Validation] = []
         damaged = []
@@ -48,7 +48,7 @@ class Validations:
                 validation = read_if_intact(Validation, path.with_suffix(_COPY))
             if validation:
                 validations.append(validation)
-        return History(validations, damaged)
+        return ValidationHistory(validations, damaged)
 
     def standing(self) -> Validation | None:
         """Returns the verdict that counts. A later one replaces it only with as much evidence.

@@ -59,7 +59,7 @@ def test_a_file_that_grew_since_an_early_look_must_hold_still_again(workspace, m
     drop(workspace, "a.csv", timings(2))
     early = ingestion.scan_inbox(workspace)
     early = early._replace(time=early.time - 50)
-    assert ingestion.wait_until_still(workspace, early) == early.marks
+    assert ingestion.wait_until_still(workspace, early) == early.stat_keys
     assert waits == [0]
     drop(workspace, "a.csv", timings(3))
     assert ingestion.wait_until_still(workspace, early) == ingestion.waiting(workspace)

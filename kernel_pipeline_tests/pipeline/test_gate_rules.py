@@ -101,8 +101,8 @@ def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, wor
 def test_a_worse_version_gets_its_new_drop_quarantined(serving):
     train.train.poor_picks = 6
     assert another_night(serving, 1) == [("refused", "worse")]
-    entry = serving.model(KEY).state()
-    assert (entry.served_version, entry.latest, len(entry.quarantined)) == (1, 2, 1)
+    state = serving.model(KEY).state()
+    assert (state.served_version, state.latest, len(state.quarantined)) == (1, 2, 1)
 
 
 def test_a_drop_on_which_no_version_picks_well_is_quarantined(serving):
@@ -152,10 +152,10 @@ def test_promote_pin_and_rollback(serving):
     assert Selector.load().version == 1
     assert call("promote", "--version", "9").code == 1
     assert call("promote", "v3", "--reason", "fixed").code == 0
-    entry = serving.model(KEY).state()
-    assert entry.served_version == 3
-    assert not entry.pinned
-    reasons = [decision.reason for decision in entry.decisions if decision.by == "person"]
+    state = serving.model(KEY).state()
+    assert state.served_version == 3
+    assert not state.pinned
+    reasons = [decision.reason for decision in state.decisions if decision.by == "person"]
     assert reasons == ["slow in production", "fixed"]
 
 

@@ -86,9 +86,9 @@ def test_a_bad_night_is_stopped_before_any_training(serving, night):
     (decision,) = catch_up(serving)
     assert (decision.action, decision.rule) == ("refused", rule)
     assert NAMED.get(night, "") in decision.reason
-    entry = serving.model(KEY).state()
-    assert entry.latest == 1
-    assert len(entry.quarantined) == 1
+    state = serving.model(KEY).state()
+    assert state.latest == 1
+    assert len(state.quarantined) == 1
 
 
 @pytest.mark.parametrize("night", GOOD)

@@ -67,11 +67,11 @@ def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, t
     added = run(path, "--device", "mi300x")
     assert f"kept the earlier t.csv, at {old}" in added.err
     assert "--replace" in added.err
-    with workspace.model(KEY).changing_state() as entry:  # whatever the gate made of the two
+    with workspace.model(KEY).changing_state() as state:  # whatever the gate made of the two
         (new,) = [
             f.drop for name, f in workspace.drops.ledger().files.items() if name.count("/") > 1
         ]
-        entry.quarantined[new] = "it contradicts the others"
+        state.quarantined[new] = "it contradicts the others"
 
     replaced = run(path, "--device", "mi300x", "--replace")
     assert replaced.code == 0

@@ -34,7 +34,7 @@ def latencies(workspace, drop_id):
     return workspace.drops.read_table(KEY, drop_id, ("latency_ms",)).rows["latency_ms"].tolist()
 
 
-def fingerprint(workspace):
+def inputs_digest(workspace):
     return all_inputs(workspace)[KEY].inputs_digest
 
 
@@ -52,14 +52,14 @@ def drop_id(workspace):
 def test_the_next_ingest_makes_a_damaged_file_again(workspace, drop_id, pattern, damage):
     (path,) = workspace.root.glob(pattern)
     content = path.read_bytes()
-    before = fingerprint(workspace)
+    before = inputs_digest(workspace)
     damage(path)
     ingest(workspace)
     if path.name == "drop.json":
         assert json.loads(path.read_text())["modified_at"] == json.loads(content)["modified_at"]
     else:
         assert path.read_bytes() == content
-    assert fingerprint(workspace) == before
+    assert inputs_digest(workspace) == before
     assert not ingestion.waiting(workspace)
 
 
@@ -111,13 +111,13 @@ def test_what_cannot_be_made_again_is_named_with_the_way_out(workspace, drop_id,
 
 @pytest.mark.parametrize("damage", [*DAMAGE, lambda path: path.write_text("{}")])
 def test_a_damaged_ledger_is_named_and_made_again_with_nothing_to_train(workspace, drop_id, damage):
-    before = fingerprint(workspace)
+    before = inputs_digest(workspace)
     damage(workspace.drops.ledger_path)
     status = call("status")
     assert status.code == 1
     assert "ledger.json is damaged or missing: `kernel-pipeline run`" in status.err
     ingest(workspace)
-    assert fingerprint(workspace) == before
+    assert inputs_digest(workspace) == before
 
 
 def test_what_was_received_is_normalized_later_without_being_named(workspace):
@@ -128,10 +128,10 @@ def test_what_was_received_is_normalized_later_without_being_named(workspace):
 
 
 def test_a_deleted_cache_is_rebuilt_with_nothing_to_train(workspace, drop_id):
-    before = fingerprint(workspace)
+    before = inputs_digest(workspace)
     shutil.rmtree(workspace.root / "cache")
     assert [result.status for result in ingest(workspace)] == ["ingested"]
-    assert fingerprint(workspace) == before
+    assert inputs_digest(workspace) == before
 
 
 def test_looking_at_an_unchanged_inbox_hashes_nothing(workspace, drop_id, monkeypatch):

@@ -110,9 +110,9 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     call("promote", 1, "--pin")
     call("promote", 3)
     call("promote", 4)
-    with workspace.model(KEY).changing_state() as entry:
-        assert entry.served_version == 4
-        assert entry.fallback == 3
+    with workspace.model(KEY).changing_state() as state:
+        assert state.served_version == 4
+        assert state.fallback == 3
     builds = [workspace.build_cache / "cpu" / name for name in ("old.so", "old.so.json", "used.so")]
     builds[0].parent.mkdir(parents=True)
     for path in builds:

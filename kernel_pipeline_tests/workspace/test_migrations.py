@@ -242,3 +242,44 @@ def test_a_feedback_drop_says_in_its_sidecar_what_its_wording_said(tmp_path):
     catch_up(workspace)
     latest = workspace.model(KEY).version(workspace.model(KEY).state().latest)
     assert [drop.is_feedback for drop in latest.drops] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["2_decisions", "3"])
+def test_a_pin_a_quarantine_and_a_verdict_outlast_opening_and_a_run(tmp_path, name):
+    workspace = Workspace.open(unpack_workspace(name, tmp_path))
+    then = json.loads((workspace.root / "status.json").read_text())
+
+    def decisions(status):
+        models = [
+            (model["key"], model["version"], model["latest_version"], model["pinned"])
+            for model in status["models"]
+        ]
+        return models, [(drop["id"], drop["status"], drop["reason"]) for drop in status["drops"]]
+
+    def assert_same_picks_of(model):
+        question = ["--model", model, "--problems", workspace.root / "problems.csv", "--top", 3]
+        picks = pd.read_csv(workspace.root / f"picks_{model}.csv")
+        now = call("select", *question).table
+        pd.testing.assert_frame_equal(now[list(picks)], picks, rtol=1e-4)
+
+    now = json.loads(call("status", "--json").out)
+    assert decisions(now) == decisions(then)
+    assert [drop["status"] for drop in now["drops"]].count("quarantined") == 1
+    verdict, stored_verdict = (status["models"][1]["validation"] for status in (now, then))
+    assert verdict.items() >= stored_verdict.items()
+    assert verdict["status"] == "passed"
+    assert_same_picks_of("mi300x")
+    assert_same_picks_of("cpu")
+    catch_up(workspace)
+    (pinned, *_), drops = decisions(json.loads(call("status", "--json").out))
+    assert (pinned, drops) == ((KEY, 1, 2, True), decisions(then)[1])
+    assert_same_picks_of("mi300x")
+
+
+def test_an_older_dagster_instance_gets_the_quiet_log_level(tmp_path):
+    path = unpack_workspace(2, tmp_path) / "dagster" / "dagster.yaml"
+    path.parent.mkdir()
+    path.write_text("# mine\ntelemetry: {enabled: false}\n")
+    Workspace.open()
+    assert path.read_text().startswith("# mine\n")
+    assert set(read_mapping(path)) == {"telemetry", "python_logs"}

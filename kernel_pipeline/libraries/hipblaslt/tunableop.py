@@ -117,7 +117,7 @@ def _signature(call: BlasCall, *, is_old: bool) -> str | None:
 
 
 def _shared_pick(calls: list[BlasCall], *, has_bias: bool) -> list[RankedKernel]:
-    """Gives, as each call ranks it, the best kernel that runs them all. A key has only one row."""
+    """Returns the best kernel that runs all the calls, as each ranks it. A key has one row."""
     rankings = [{pick.kernel: pick for pick in call.problem.ranked} for call in calls]
     shared = [
         name

@@ -47,12 +47,12 @@ ENOUGH_TO_TRUST = 20
 PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
 
 
-def served_version(workspace: Workspace, entry: ModelState) -> Version | None:
+def served_version(workspace: Workspace, state: ModelState) -> Version | None:
     """Reads the served version's record. None if there is none, or it is damaged."""
     with suppress(Damaged):
         return (
-            workspace.model(entry.key).version(entry.served_version)
-            if entry.served_version
+            workspace.model(state.key).version(state.served_version)
+            if state.served_version
             else None
         )
     return None
@@ -206,7 +206,7 @@ class Contest:
 
     workspace: Workspace
     inputs: TrainingInputs
-    entry: ModelState
+    state: ModelState
     """The model's decisions as they stand after the training."""
     data: TrainingSet
     model: Model
@@ -222,8 +222,8 @@ class Contest:
     @cached_property
     def served(self) -> EarlierVersion:
         """The served version. Earlier rules deal with a missing or damaged one."""
-        assert self.entry.served_version
-        return EarlierVersion.read(self.workspace, self.entry.served_version, self.data)
+        assert self.state.served_version
+        return EarlierVersion.read(self.workspace, self.state.served_version, self.data)
 
     @cached_property
     def new_drops(self) -> list[DropRef]:
@@ -233,7 +233,7 @@ class Contest:
     @cached_property
     def unproven_drops(self) -> list[DropRef]:
         """The new drops for which neither a person nor a validation vouches."""
-        released = self.entry.released
+        released = self.state.released
         return [drop for drop in self.new_drops if drop.id not in released and not drop.is_feedback]
 
     @cached_property
@@ -273,7 +273,7 @@ class Contest:
     def behind_best(self) -> Paired | None:
         """The comparison with the best version so far, if neither newer one has reached that."""
         number = self.served.version.behind
-        move = self.entry.last_move
+        move = self.state.last_move
         # A person's choice starts the count of small losses afresh.
         if not number or (move and move.by == "person"):
             return None

@@ -47,30 +47,30 @@ class GateVerdict:
 
 
 def first_version(contest: Contest) -> GateVerdict | None:
-    if contest.entry.served_version is None:
+    if contest.state.served_version is None:
         return GateVerdict("promoted", "the first version")
     return None
 
 
 def undoes_rollback(contest: Contest) -> GateVerdict | None:
     """Holds a version that repeats a rejected training, but for an upgrade or a device profile."""
-    entry, inputs = contest.entry, contest.inputs
-    move = entry.last_move
+    state, inputs = contest.state, contest.inputs
+    move = state.last_move
     if not (move and move.action == "rolled back" and move.by == "person"):
         return None
     try:
-        last = contest.workspace.model(entry.key).version(entry.latest)
+        last = contest.workspace.model(state.key).version(state.latest)
     except Damaged:
         return None
     if (
-        last.number != entry.served_version
+        last.number != state.served_version
         and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
         and last.settings == inputs.settings.model_dump()
         and last.retired == inputs.retired
     ):
         return GateVerdict(
             "held",
-            f"it has the drops and settings of version {entry.latest}, and a person rolled back"
+            f"it has the drops and settings of version {state.latest}, and a person rolled back"
             " from that. `promote` puts it in service",
         )
     return None
@@ -78,22 +78,22 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
 
 def served_is_damaged(contest: Contest) -> GateVerdict | None:
     """Replaces a damaged version, unless that could undo a rollback."""
-    workspace, entry = contest.workspace, contest.entry
-    served = served_version(workspace, entry)
-    if served and not workspace.model(entry.key).damage(served.number):
+    workspace, state = contest.workspace, contest.state
+    served = served_version(workspace, state)
+    if served and not workspace.model(state.key).damage(served.number):
         return None
-    if entry.last_move and entry.last_move.action == "rolled back":
+    if state.last_move and state.last_move.action == "rolled back":
         return GateVerdict(
             "held",
-            f"version {entry.served_version} is damaged, but this one may have the data that the rollback"
-            " to it rejected. `promote` puts it in service",
+            f"version {state.served_version} is damaged, but this one may have the data that"
+            " the rollback to it rejected. `promote` puts it in service",
         )
-    return GateVerdict("promoted", f"version {entry.served_version} is damaged, and cannot serve")
+    return GateVerdict("promoted", f"version {state.served_version} is damaged, and cannot serve")
 
 
 def released_drops(contest: Contest) -> GateVerdict | None:
     """Accepts data that a person vouches for, unless new settings make it worse."""
-    released = contest.entry.released
+    released = contest.state.released
     if contest.unproven_drops or not any(drop.id in released for drop in contest.new_drops):
         return None
     if contest.has_new_settings and len(contest.picks):
@@ -312,8 +312,8 @@ def no_worse(contest: Contest) -> GateVerdict:
 
 
 def pinned(contest: Contest, verdict: GateVerdict) -> GateVerdict | None:
-    if verdict.action == "promoted" and contest.entry.pinned:
-        reason = f"{verdict.reason}, but version {contest.entry.served_version} is pinned"
+    if verdict.action == "promoted" and contest.state.pinned:
+        reason = f"{verdict.reason}, but version {contest.state.served_version} is pinned"
         return GateVerdict("held", reason, behind=verdict.behind)
     return None
 
@@ -334,14 +334,14 @@ def repeated_failures(contest: Contest) -> list[int]:
     Slow picks discredit a version's timings, until a later version with those timings passes or a
     person promotes it. A fatal failure tells only of a kernel.
     """
-    workspace, entry, data = contest.workspace, contest.entry, contest.data
+    workspace, state, data = contest.workspace, contest.state, contest.data
     good = workspace.settings.validation.good
-    chosen = {d.version for d in entry.decisions if d.by == "person" and d.action == "promoted"}
+    chosen = {d.version for d in state.decisions if d.by == "person" and d.action == "promoted"}
     failed = []
     discredited = np.zeros(len(data.pairs), bool)
     trusted = None
-    for number in range(entry.latest, 0, -1):
-        validation = workspace.model(entry.key).validations(number).standing()
+    for number in range(state.latest, 0, -1):
+        validation = workspace.model(state.key).validations(number).standing()
         if not (validation and validation.is_conclusive_failure):
             if trusted is None and (number in chosen or (validation and validation.is_conclusive)):
                 trusted = number
@@ -352,7 +352,7 @@ def repeated_failures(contest: Contest) -> list[int]:
             if shared.any():
                 failed.append(number)
                 discredited |= shared
-        elif number == entry.latest != entry.served_version and _adds_no_drop(contest):
+        elif number == state.latest != state.served_version and _adds_no_drop(contest):
             return [number]
     return failed if discredited[data.works].mean() > _MOSTLY else []
 
@@ -360,7 +360,7 @@ def repeated_failures(contest: Contest) -> list[int]:
 def _adds_no_drop(contest: Contest) -> bool:
     """Whether the latest version had all of the new one's drops, or its record cannot tell."""
     with suppress(Damaged):
-        latest = contest.workspace.model(contest.entry.key).version(contest.entry.latest)
+        latest = contest.workspace.model(contest.state.key).version(contest.state.latest)
         known = {drop.id for drop in latest.drops}
         return all(drop.is_feedback or drop.id in known for drop in contest.inputs.drops)
     return True
@@ -370,7 +370,7 @@ def _pairs_known_to(contest: Contest, number: int) -> np.ndarray:
     """Marks the pairs whose timing a version was trained on: all, if its record cannot tell."""
     data = contest.data
     try:
-        version = contest.workspace.model(contest.entry.key).version(number)
+        version = contest.workspace.model(contest.state.key).version(number)
     except Damaged:
         return np.ones(len(data.pairs), bool)
     ids = {drop.id for drop in version.drops}

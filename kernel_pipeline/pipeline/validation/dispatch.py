@@ -27,8 +27,8 @@ def unvalidated(workspace: Workspace) -> dict[str, int]:
     """Finds, by key, the version that waits or serves and was never tried on hardware."""
     return {
         key: number
-        for key, entry in workspace.model_states().items()
-        if (number := entry.to_validate) and number not in entry.validated
+        for key, state in workspace.model_states().items()
+        if (number := state.to_validate) and number not in state.validated
     }
 
 

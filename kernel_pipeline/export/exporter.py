@@ -1,1 +1,0 @@
-"""What every export format is given, and what it gives back."""
