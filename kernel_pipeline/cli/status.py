@@ -20,7 +20,7 @@ def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -
     snapshot = read_snapshot(Workspace.open(workspace))
     for mistake in snapshot.settings_mistakes:
         warn(mistake)
-    backlog = read_backlog(snapshot.workspace)
+    backlog = read_backlog(snapshot)
     if as_json:
         print(status_json(snapshot, backlog))
     else:

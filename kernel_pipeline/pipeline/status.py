@@ -27,13 +27,14 @@ def read_snapshot(workspace: Workspace) -> Snapshot:
     return Snapshot(workspace, workspace_workload, read_comparison)
 
 
-def read_backlog(workspace: Workspace) -> Backlog:
+def read_backlog(snapshot: Snapshot) -> Backlog:
     from kernel_pipeline.pipeline.stages import INGEST, TRAIN  # which imports this module
 
+    _ = snapshot.ledger  # raises if it is damaged: finding what waits would begin it again
     backlog = Backlog([], [], [])
     for stage, names in ((INGEST, backlog.files), (TRAIN, backlog.models)):
         try:
-            names.extend(sorted(stage.due(workspace)))
+            names.extend(sorted(stage.due(snapshot.workspace)))
         except (PipelineError, OSError) as error:
             backlog.errors.append(f"it is not known what waits for {stage.name}: {cause_of(error)}")
     return backlog

@@ -12,7 +12,7 @@ from kernel_pipeline.measure.results import Timed
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage
-from kernel_pipeline.workspace.records import read_record
+from kernel_pipeline.workspace.records import read_record, write_record
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.pipeline.validating import (
@@ -100,7 +100,9 @@ def test_a_cut_verdict_is_named_and_the_version_is_validated_again(stored, devic
 
 def age(workspace, **by):
     for path in workspace.root.glob("validations/*/*/*.json"):
-        rewrite(path, time=read_record(Validation, path).time - timedelta(**by))
+        validation = read_record(Validation, path)
+        validation.time -= timedelta(**by)
+        write_record(path, validation)
 
 
 def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(stored, device, monkeypatch):

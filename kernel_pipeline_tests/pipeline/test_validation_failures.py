@@ -9,7 +9,7 @@ from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.scheduling import unpublished
-from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
+from kernel_pipeline.timings.sidecar import read_sidecars
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline_tests.pipeline.validating import check, cpu_versions, failing_pair, ship
 from kernel_pipeline_tests.stand_ins.device import NAMES, table
@@ -81,9 +81,9 @@ def test_wrong_results_are_left_to_their_own_rule_however_many(stored, device):
     workspace = stored(cpu_versions, 1)
     _, kernel = failing_pair(workspace, device)
     device.special = lambda _, name: name == kernel and Failure("wrong result", "3 differ")
-    feedback = (workspace.root / check(workspace).feedback).read_text()
-    assert feedback.count(kernel) >= 3
-    assert NOT_ONE_PAIR not in feedback
+    feedback = workspace.root / check(workspace).feedback
+    assert feedback.read_text().count(kernel) >= 3
+    assert read_sidecars(feedback).barred_kernels is None
 
 
 def test_a_wrong_result_in_a_spot_check_rolls_back(stored, device):

@@ -50,7 +50,7 @@ def test_each_format_ends_in_a_model(workspace, name):
     assert model.served_number == 1
     assert model.served.figures.candidates == 6
     assert model.served.scored == (28 if name == "FMHA" else 14)
-    assert model.efficiency_mean > 0.7
+    assert model.served.figures.mean > 0.7
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -14,6 +14,7 @@ from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import stale_models
 from kernel_pipeline.pipeline.train import update_model
 from kernel_pipeline.pipeline.training_inputs import all_inputs
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -170,7 +171,9 @@ def test_a_new_toolchain_starts_from_the_version_of_the_old_one(workspace):
 
 
 def test_the_default_setting_makes_no_stored_model_stale(both):
-    assert "start_from" not in all_inputs(both)[KEY].settings.model_dump()
+    inputs = all_inputs(both)[KEY]
+    settings = inputs.settings.model_dump(exclude={"start_from"})
+    assert inputs.inputs_digest == digest(1, inputs.data_digest, settings)
 
 
 def test_the_sensor_trains_a_source_first(workspace):
