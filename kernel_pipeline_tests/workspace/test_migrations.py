@@ -153,6 +153,36 @@ def test_a_kill_at_any_write_ends_as_an_undisturbed_migration(tmp_path, monkeypa
         shutil.rmtree(root)
 
 
+def test_a_draft_that_a_kill_left_behind_undoes_no_later_decision(tmp_path, monkeypatch):
+    root = unpack_workspace(2, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations.shutil, "rmtree", lambda *_, **__: None)
+        Workspace.at(root)
+    assert (root / ".migration").exists()
+    assert call("promote", 2).code == 0
+    (root / "workspace.json").unlink()
+    assert model_status()["version"] == 2
+
+
+def test_older_releases_keep_out_of_a_half_converted_workspace(tmp_path, monkeypatch):
+    def killed(*_):
+        raise Killed
+
+    root = unpack_workspace(2, tmp_path)
+    monkeypatch.setattr(migrations, "_install", killed)
+    with pytest.raises(Killed):
+        Workspace.at(root)
+    assert json.loads((root / "workspace.json").read_text())["format"] == 3
+
+
+@pytest.mark.parametrize("change", [{"drops": 7}, {"figures": []}, {"notes": None}], ids=str)
+def test_a_record_of_the_wrong_shape_costs_only_its_version(tmp_path, change):
+    folder = unpack_workspace(1, tmp_path) / "models" / KEY
+    edit(folder / "v1" / "version.json", **change)
+    assert "v1/version.json is damaged" in model_status()["damage"]
+    assert Selector.load(version=2).version == 2
+
+
 @pytest.fixture
 def read_only(monkeypatch):
     """Permissions would not stop root."""

@@ -1,7 +1,7 @@
 """Brings a workspace of an older format up to today's. No other code knows those formats.
 
 A migration only reads the workspace, and writes each file that changes to a draft. Renaming the
-draft commits it, and its files are then moved into place, so a kill at any point loses nothing. A
+draft commits it, and its files are then copied into place, so a kill at any point loses nothing. A
 workspace that cannot be written to gets a temporary overlay instead: the draft, with links to the
 rest.
 
@@ -14,6 +14,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -33,6 +34,8 @@ class _FormatFile(BaseModel):
     format: int
     unconverted: dict[str, str] = {}
     """The stat key of each file that was damaged or missing. One that is restored is converted."""
+    is_converting: bool = False
+    """A draft is being put in place. Older releases keep out from then on."""
 
 
 def upgrade(root: Path) -> TemporaryDirectory[str] | None:
@@ -44,7 +47,7 @@ def upgrade(root: Path) -> TemporaryDirectory[str] | None:
         return None
     overlay = TemporaryDirectory(prefix="kernel-pipeline-")
     folder = Path(overlay.name)
-    if (root / _COMMITTED).exists():
+    if _has_committed_draft(root):
         shutil.copytree(root / _COMMITTED, folder, dirs_exist_ok=True)
     else:
         _write_draft(root, folder)
@@ -54,15 +57,15 @@ def upgrade(root: Path) -> TemporaryDirectory[str] | None:
     return overlay
 
 
-def write_format(root: Path, unconverted: dict[str, str] | None = None) -> None:
-    content = _FormatFile(format=FORMAT, unconverted=unconverted or {})
+def write_format(root: Path, **details: Any) -> None:
+    content = _FormatFile(format=FORMAT, **details)
     write_text(root / FORMAT_FILE, json.dumps(content.model_dump(exclude_defaults=True)) + "\n")
 
 
-def _needs_migration(root: Path) -> bool:
+def _read_format(root: Path) -> _FormatFile | None:
     path = root / FORMAT_FILE
     if not path.is_file():
-        return (root / "drops").is_dir() and (root / "inbox").is_dir()
+        return None
     try:
         stored = _FormatFile.model_validate_json(path.read_bytes())
     except ValidationError as error:
@@ -72,15 +75,27 @@ def _needs_migration(root: Path) -> bool:
             f"{root} has workspace format {stored.format}, and this release reads up to format"
             f" {FORMAT}: upgrade kernel-pipeline"
         )
+    return stored
+
+
+def _needs_migration(root: Path) -> bool:
+    if (stored := _read_format(root)) is None:
+        return (root / "drops").is_dir() and (root / "inbox").is_dir()
     is_restored = any(stat_key(root / name) != key for name, key in stored.unconverted.items())
-    return stored.format < FORMAT or is_restored
+    return stored.format < FORMAT or stored.is_converting or is_restored
+
+
+def _has_committed_draft(root: Path) -> bool:
+    """A draft that outlived its migration does not count: it would undo later decisions."""
+    stored = _read_format(root)
+    return stored is not None and stored.is_converting and (root / _COMMITTED).exists()
 
 
 def _write_draft(root: Path, draft: Path) -> None:
     from kernel_pipeline.workspace.migrations.to_format3 import Migration
 
     unconverted = Migration(root, draft).run()
-    write_format(draft, {name: stat_key(root / name) for name in unconverted})
+    write_format(draft, unconverted={name: stat_key(root / name) for name in unconverted})
 
 
 def _migrate_in_place(root: Path) -> None:
@@ -91,13 +106,14 @@ def _migrate_in_place(root: Path) -> None:
     with FileLock(root / "locks" / "migration.lock", fallback_to_soft=False):
         if not _needs_migration(root):
             return
-        if not (committed / FORMAT_FILE).exists():
+        if not _has_committed_draft(root):
             remove_abandoned_drafts(root)
             shutil.rmtree(committed, ignore_errors=True)
             with atomic(committed) as draft:
                 draft.mkdir()
                 _write_draft(root, draft)
                 _require_writable(root, draft)
+                write_format(root, is_converting=True)
         for path in sorted(committed.rglob("*")):
             target = root / path.relative_to(committed)
             if path.is_dir():

@@ -44,6 +44,8 @@ from kernel_pipeline.workspace.version import Version
 Json = dict[str, Any]
 
 _RECORD = RootModel[Json]
+# With no checksum, a damaged record may still be JSON.
+_WRONG_SHAPE = (LookupError, ValueError, TypeError, AttributeError)
 _UNCHANGED_RECORDS = ("summaries/*.json", "autotune/*.json", "notices/queue/[!.]*")
 _OUTDATED_CACHES = (
     "batches",
@@ -78,7 +80,7 @@ class Migration:
         for folder in self.root.glob("drops/[!.]*/"):
             self._convert(folder / "drop.json", self._drop)
         if ledger := _read(self.root / "ledger.json"):
-            with suppress(KeyError):  # `run` rebuilds a damaged one
+            with suppress(*_WRONG_SHAPE):  # `run` rebuilds a damaged one
                 self._ledger(ledger)
         for path in self.root.glob(f"inbox/*/{_FEEDBACK_PREFIX}*.csv"):
             self._feedback_sidecar(path)
@@ -96,7 +98,7 @@ class Migration:
 
     def _convert(self, path: Path, convert: Callable[[Path, Json], object]) -> Json | None:
         """Lets `convert` change a record in place, and stages it unless it stays the same."""
-        with suppress(KeyError, ValueError):
+        with suppress(*_WRONG_SHAPE):
             if record := _read(path):
                 convert(path, record)
                 if record != _read(path) or not read_if_intact(_RECORD, path):
@@ -165,10 +167,11 @@ class Migration:
         write_record(self.draft / manifest_name(f"drops/{drop_id}"), manifest)
 
     def _model(self, folder: Path) -> None:
-        paths = [version / "version.json" for version in folder.glob("v[0-9]*/")]
-        old_versions = {path.parent.name: _read(path) for path in paths}
-        for path in paths:
-            self._convert(path, self._version)
+        old_versions = {}
+        for version_folder in folder.glob("v[0-9]*/"):
+            path = version_folder / "version.json"
+            is_intact = self._convert(path, self._version)
+            old_versions[version_folder.name] = _read(path) if is_intact else None
 
         def convert_state(path: Path, state: Json) -> None:
             if not state.keys() >= _STATE_KEYS:  # with no checksum, only this shows a changed key
@@ -241,6 +244,7 @@ class Migration:
     def _version(self, path: Path, version: Json) -> None:
         if "is_comparable" not in version:
             _update_version(version)
+            Version.model_validate(version)
             for drop in version["drops"]:
                 if _is_feedback(drop["name"]) and not drop["valid_rows"]:
                     keys = _feedback_keys(self.root / "drops" / drop["id"] / "content")
