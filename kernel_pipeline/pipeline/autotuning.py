@@ -87,7 +87,9 @@ class WorkspaceModelSource(ModelSource):
         if not self.keeps_timings:
             return
         key = _key(tuned.target, self.device_names(tuned.target.gpu)[0])
-        folder = drop_folder(Workspace.open(self.workspace.location), key)
+        if not self.workspace.overlay:  # else it exists, and opening it would migrate it again
+            Workspace.open(self.workspace.location)
+        folder = drop_folder(self.workspace, key)
         problem = tuned.by_position if self._has_unnamed_keys(tuned.target) else tuned.problem
         settings = {
             "toolchain": tuned.toolchain,
@@ -115,8 +117,9 @@ class WorkspaceModelSource(ModelSource):
     def _served_key(self, target: KernelTarget, devices: list[str]) -> str:
         """Finds the model that this kernel's drops train. Raises if it has no served version."""
         for key in (str(_key(target, device)) for device in devices):
-            state = self.workspace.model(key).state()
-            self.workspace.model(key).require_state(state)
+            store = self.workspace.model(key)
+            state = store.state()
+            store.require_state(state)
             if state.served_version:
                 return key
         start = f"{safe_name(target.op_type)}."

@@ -25,6 +25,7 @@ from kernel_pipeline.workspace.training_sets import timings_of_version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _RECORD = "comparison.json"
+_NO_FIGURES = "it has no figures on the workload or baseline"
 
 
 def read_comparison(workspace: Workspace, state: ModelState) -> Comparison | None:
@@ -37,22 +38,28 @@ def read_comparison(workspace: Workspace, state: ModelState) -> Comparison | Non
     if entry.is_current():
         return read_if_intact(Comparison, entry.folder / _RECORD)
     if cause := _input_error(workspace, state, entry.inputs_digest):
-        error = f"it has no figures on the workload or baseline: {cause}"
-        return Comparison(stamp=entry.inputs_digest, error=error)
+        return Comparison(stamp=entry.inputs_digest, error=f"{_NO_FIGURES}: {cause}")
     return None
 
 
-def update_comparisons(workspace: Workspace) -> None:
-    """Builds each comparison that is not current, unless `read_comparison` shows why it cannot."""
+def update_comparisons(workspace: Workspace) -> list[str]:
+    """Builds each comparison that is not current, unless `read_comparison` shows why it cannot.
+
+    Returns a message for each build that failed. One model's failure must not stop the report.
+    """
+    failures = []
     for state in workspace.model_states().values():
         entry = comparison_entry(workspace, state)
         if entry and not read_comparison(workspace, state):
-            entry.get(partial(_build, workspace, state, entry.inputs_digest))
+            try:
+                entry.get(partial(_build, workspace, state, entry.inputs_digest))
+            except PipelineError as error:
+                failures.append(f"{state.key}: {_NO_FIGURES}: {error}")
+    return failures
 
 
 def _input_error(workspace: Workspace, state: ModelState, inputs_digest: str) -> str | None:
     """Checks all that `_build` reads, without merging any timings or scoring any picks."""
-
     assert state.served_version
     try:
         outcome = _check_settings_once(workspace, state.key, state.served_version, inputs_digest)
@@ -74,8 +81,8 @@ def _check_settings_once(
 
     A sensor asks every few seconds, so a process remembers the answer while the inputs hold.
     """
-
-    selector = workspace.model(key).selector(workspace.model(key).version(number))
+    store = workspace.model(key)
+    selector = store.selector(store.version(number))
     try:
         calls = workload_for(workspace, selector.reader)
         baseline, _ = workspace_baseline(workspace, selector, lambda _: None)
@@ -101,8 +108,9 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     from kernel_pipeline.report.charts import evaluation_image  # sensors do without it
 
     assert state.served_version
-    version = workspace.model(state.key).version(state.served_version)
-    served = workspace.model(version.key).selector(version)
+    store = workspace.model(state.key)
+    version = store.version(state.served_version)
+    served = store.selector(version)
     calls = workload_for(workspace, served.reader)
     notes: list[str] = []
     baseline, comparison.baselines = workspace_baseline(workspace, served, notes.append)
@@ -113,9 +121,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     if calls:
         weights = calls.counts_of(ids)
     else:
-        weights = np.isin(
-            ids, workspace.model(version.key).out_of_fold(version).picks.index
-        ).astype(float)
+        weights = np.isin(ids, store.out_of_fold(version).picks.index).astype(float)
     rows = np.flatnonzero((weights > 0) & (data.timed_count > 0))
     if calls:
         comparison.problems = len(calls)
@@ -124,15 +130,11 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
         return None
 
     held_out, as_served = [], []
-    for number in reversed(workspace.model(state.key).version_numbers()):
+    for number in reversed(store.version_numbers()):
         with suppress(Damaged):
-            record = workspace.model(state.key).version(number)
-            selector = (
-                served
-                if number == state.served_version
-                else workspace.model(record.key).selector(record)
-            )
-            out_of_fold = workspace.model(record.key).out_of_fold(record)
+            record = store.version(number)
+            selector = served if number == version.number else store.selector(record)
+            out_of_fold = store.out_of_fold(record)
             picks = _served_picks(selector, out_of_fold, data, rows, unseen_only=not calls)
             held_out.append(_held_out_picks(selector, out_of_fold, ids[rows], picks))
             as_served.append(picks)
@@ -155,7 +157,6 @@ def _served_picks(
     unseen_only: bool,
 ) -> Picks:
     """Returns the picks of `select`: on every problem, or on those that the version never saw."""
-
     trained_on = data.problems.index[rows].isin(out_of_fold.problems.index)
     wanted = np.flatnonzero(~trained_on) if unseen_only else np.arange(len(rows))
     kernels = np.full(len(rows), None, object)

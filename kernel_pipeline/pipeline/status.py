@@ -62,7 +62,7 @@ def report_entry(snapshot: Snapshot) -> CacheEntry:
 
 def update_report(workspace: Workspace) -> Path:
     """Brings the comparisons and the report up to date, and returns the report's path."""
-    update_comparisons(workspace)
+    failures = update_comparisons(workspace)
     snapshot = read_snapshot(workspace)
 
     def write(folder: Path) -> None:
@@ -73,7 +73,7 @@ def update_report(workspace: Workspace) -> Path:
             for model in snapshot.models
             if model.served and not model.damage
         }
-        page = render_page(snapshot, charts, workload_findings(workspace))
+        page = render_page(snapshot, charts, [*workload_findings(workspace), *failures])
         (folder / report_path(workspace).name).write_text(page, encoding="utf-8")
 
     report_entry(snapshot).get(write)

@@ -35,7 +35,8 @@ class NameClaims(BaseModel):
 
 
 def drop_folder(workspace: Workspace, key: ModelKey) -> Path:
-    return workspace.inbox / key.device / key.family / safe_name(key.op_type)
+    # Not under `root`: a drop in an overlay would be lost with it.
+    return workspace.location / "inbox" / key.device / key.family / safe_name(key.op_type)
 
 
 def claim_op_type(
@@ -123,10 +124,10 @@ def _unclaimed(
 def _stored_code_hashes(workspace: Workspace, key: ModelKey) -> list[str | None]:
     """Returns the code hashes of a key's served version, and of its newest drop."""
     hashes = []
+    store = workspace.model(str(key))
     with suppress(PipelineError, OSError):
-        if number := workspace.model(str(key)).state().served_version:
-            toolchains = workspace.model(str(key)).version(number).toolchains
-            hashes.append(code_hash_in(newest_revision(toolchains)))
+        if number := store.state().served_version:
+            hashes.append(code_hash_in(newest_revision(store.version(number).toolchains)))
     for path in sorted(drop_folder(workspace, key).glob("*.csv"), reverse=True):
         with suppress(PipelineError):  # a person may have rewritten it
             sidecar = read_sidecars(path)
