@@ -97,7 +97,7 @@ def read(path: str | os.PathLike[str], **source: Any) -> "pd.DataFrame":
     """
     from kernel_pipeline.pipeline.tables import read_file
 
-    return read_file(Path(path).expanduser(), _source(source), _settings(), warn_caller).to_frame()
+    return read_file(Path(path).expanduser(), _sidecar(source), _settings(), warn_caller).to_frame()
 
 
 def train(
@@ -113,9 +113,9 @@ def train(
     settings = _settings()
     timings = _path_or_frame(table)
     if isinstance(timings, Path):
-        rows = tables.read_file(timings, _source(source), settings, warn_caller)
+        rows = tables.read_file(timings, _sidecar(source), settings, warn_caller)
     else:
-        rows = tables.read_frame(timings, _source(source), settings, warn_caller)
+        rows = tables.read_frame(timings, _sidecar(source), settings, warn_caller)
     return Selector(tables.train_table(rows, model, settings, warn_caller))
 
 
@@ -155,7 +155,6 @@ def evaluate(
     import pandas as pd
 
     from kernel_pipeline.pipeline import evaluate as use_case
-    from kernel_pipeline.pipeline.evaluate import read_table
 
     timings = _path_or_frame(table)
     if weight is not None and not isinstance(weight, str):
@@ -167,19 +166,19 @@ def evaluate(
     selectors = selector if isinstance(selector, Sequence) else [selector]
     if len({entry.key for entry in selectors}) != 1:
         raise WrongCall("evaluate takes one selector, or several of one model key")
-    contestants: dict[str, EvaluatedModel] = {}
+    models: dict[str, EvaluatedModel] = {}
     for place, entry in enumerate(selectors, 1):
         name = f"version {entry.version}"
-        name += f" ({place})" if name in contestants else ""
-        contestants[name] = _evaluated_model(entry, candidates)
-    versions = {entry.selector.version: entry.trained_on for entry in contestants.values()}
+        name += f" ({place})" if name in models else ""
+        models[name] = _evaluated_model(entry, candidates)
+    versions = {entry.selector.version: entry.trained_on for entry in models.values()}
     shipped: Any = baseline
     if hasattr(baseline, "rank_fields"):
         shipped = _evaluated_model(shipped, None)
     elif baseline is not None and not isinstance(baseline, str):
         shipped = _path_or_frame(baseline)
     request = use_case.EvaluationRequest(
-        contestants,
+        models,
         [] if shipped is None else [shipped],
         weight or "",
         [] if workload is None else [_path_or_frame(workload)],
@@ -187,10 +186,11 @@ def evaluate(
         versions.get,
     )
     origin = timings if isinstance(timings, Path) else "the table"
-    settings, warn = _settings(), warn_caller
+    settings = _settings()
     devices = [selectors[0].features.key.device]
-    rows = read_table(timings, _source(source), settings, devices, warn, request.weight)
-    return Evaluation(use_case.evaluate(rows, origin, request, settings, warn))
+    sidecar = _sidecar(source)
+    rows = use_case.read_table(timings, sidecar, settings, devices, warn_caller, request.weight)
+    return Evaluation(use_case.evaluate(rows, origin, request, settings, warn_caller))
 
 
 def autotune(
@@ -239,7 +239,7 @@ def _evaluated_model(
     return EvaluatedModel(selector, chosen, trained_on if len(trained_on) else None)
 
 
-def _source(keys: dict[str, Any]) -> "Sidecar":
+def _sidecar(keys: dict[str, Any]) -> "Sidecar":
     from kernel_pipeline.common.config import checked
     from kernel_pipeline.timings.sidecar import Sidecar
 

@@ -77,9 +77,8 @@ def replace_namesakes(
         # Another file of this call may have moved into an earlier one's place.
         taken = {replacement.path for replacement in replacements.values()}
         replacements[path] = _replace(workspace, path, [old for old in earlier if old not in taken])
-    return [replacements[path].path if path in replacements else path for path in added], list(
-        replacements.values()
-    )
+    paths = [replacements[path].path if path in replacements else path for path in added]
+    return paths, list(replacements.values())
 
 
 def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacement:

@@ -32,8 +32,8 @@ def add_examples(workspace: Workspace) -> list[Path]:
 
 def keys_fed_by(workspace: Workspace, files: Collection[str]) -> set[str]:
     """Returns the keys of the models that these files of the inbox feed."""
-    index = workspace.drops.ledger()
-    drops = (index.drops[index.files[name].drop] for name in files if name in index.files)
+    ledger = workspace.drops.ledger()
+    drops = (ledger.drops[ledger.files[name].drop] for name in files if name in ledger.files)
     return {key for drop in drops for key in drop.valid_rows}
 
 

@@ -147,16 +147,16 @@ def evaluate_in_workspace(
     table = read_table(path, sidecar, settings, devices, warn, weight)
     table_keys = [str(key) for key, _ in table.by_key() if str(key) in keys]
     key = table_keys[0] if len(table_keys) == 1 else one_key(workspace, model)
+    store = workspace.model(key)
 
     def trained_on(number: int) -> np.ndarray | None:
         with suppress(PipelineError):
-            store = workspace.model(key)
             return store.out_of_fold(store.choose_version(number)).problems.index.to_numpy()
         return None
 
     models = {}
     for number in versions:
-        selector = workspace.model(key).load(number)
+        selector = store.load(number)
         chosen = read_candidates(selector, candidates, workspace, warn)
         name = f"version {selector.version}"
         models[name] = EvaluatedModel(selector, chosen, trained_on(selector.version))

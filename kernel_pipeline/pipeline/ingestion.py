@@ -196,12 +196,7 @@ def ingest(
     return batch
 
 
-def _take(
-    drops: Drops,
-    ledger: Ledger,
-    name: str,
-    file: inbox.ScannedFile,
-) -> ReceivedFile:
+def _take(drops: Drops, ledger: Ledger, name: str, file: inbox.ScannedFile) -> ReceivedFile:
     if file.fault:
         ledger.unread[name] = UnreadFile(stat_key=file.stat_key, reason=file.fault, try_again=False)
         return ReceivedFile(name, "", "refused")

@@ -17,8 +17,9 @@ def promote(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts a version in service, by default the newest. That vouches for its drops."""
-    with workspace.model(key).changing_state() as state:
-        version = version_to_promote(workspace, state, number)
+    store = workspace.model(key)
+    with store.changing_state() as state:
+        version = _intact_version(store, state.latest if number is None else number)
         freed = [drop.id for drop in version.drops if drop.id in state.quarantined]
         _release(state, freed)
         if freed:
@@ -31,22 +32,15 @@ def roll_back(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts an earlier version back in service, by default the one that served before."""
-    with workspace.model(key).changing_state() as state:
-        version = version_to_restore(workspace, state, number)
+    store = workspace.model(key)
+    with store.changing_state() as state:
+        if number is None and state.fallback is None:
+            raise PipelineError(
+                f"no version of {key} served before this one: name one with --version"
+            )
+        version = _intact_version(store, state.fallback if number is None else number)
         _pin(state, version.number, pin)
         return state.roll_back(version.number, "person", reason)
-
-
-def version_to_promote(workspace: Workspace, state: ModelState, number: int | None) -> Version:
-    return _intact_version(workspace, state.key, state.latest if number is None else number)
-
-
-def version_to_restore(workspace: Workspace, state: ModelState, number: int | None) -> Version:
-    if number is None and state.fallback is None:
-        raise PipelineError(
-            f"no version of {state.key} served before this one: name one with --version"
-        )
-    return _intact_version(workspace, state.key, state.fallback if number is None else number)
 
 
 def change_served_version(
@@ -109,13 +103,13 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
 
     Only a conclusive verdict acts, and only if no weightier one stands against it.
     """
-    model = workspace.model(validation.key)
+    store = workspace.model(validation.key)
     number = validation.version
     summary = validation.summary()
-    with model.changing_state() as state:
+    with store.changing_state() as state:
         if validation.is_fatal or not validation.reduced:
             state.validated = sorted({*state.validated, number})
-        standing = model.validations(number).standing() or validation
+        standing = store.validations(number).standing() or validation
         if (
             not validation.is_conclusive
             or standing.is_conclusive_failure != validation.is_conclusive_failure
@@ -127,7 +121,7 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
                 return state.record("refused", number, "validation", summary)
             return state.promote(number, "validation", summary)
         if validation.is_conclusive_failure and state.served_version == number and not state.pinned:
-            usable = (n for n in reversed(state.served[:-1]) if _can_serve(model, n))
+            usable = (n for n in reversed(state.served[:-1]) if _can_serve(store, n))
             if fallback := next(usable, None):
                 waiting = state.awaiting_validation
                 decision = state.roll_back(fallback, "validation", f"version {number}: {summary}")
@@ -136,13 +130,13 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
     return None
 
 
-def _can_serve(model: ModelStore, number: int) -> bool:
-    return not model.damage(number) and not model.validations(number).failure()
+def _can_serve(store: ModelStore, number: int) -> bool:
+    return not store.damage(number) and not store.validations(number).failure()
 
 
-def _intact_version(workspace: Workspace, key: str, number: int | None) -> Version:
-    version = workspace.model(key).choose_version(number)
-    if damage := workspace.model(key).damage(version.number):
+def _intact_version(store: ModelStore, number: int | None) -> Version:
+    version = store.choose_version(number)
+    if damage := store.damage(version.number):
         raise Damaged(damage)
     return version
 
@@ -157,18 +151,18 @@ def withdraw_relabelled(workspace: Workspace) -> None:
     for key, before in workspace.model_states().items():
         if key in fed or not before.served_version or before.pinned:
             continue
-        try:
-            version = workspace.model(key).version(before.served_version)
-        except Damaged:
+        store = workspace.model(key)
+        if (version := store.version_if_intact(before.served_version)) is None:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
+        # A change in how files are read, and no person, has filed such a version's drops elsewhere.
         if not version.follows_drops and all(drop.id in ledger.active() for drop in drops):
             continue
         successors = [ledger.successors(drop.id, drop.name) for drop in drops]
         if all(
             any(r.valid_rows and key not in r.valid_rows for r in results) for results in successors
         ):
-            with workspace.model(key).changing_state() as state:
+            with store.changing_state() as state:
                 reason = "its files now feed another model"
                 state.record("withdrawn", state.served_version, "gate", reason)
                 state.served = []

@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
 from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.workspace import Workspace
@@ -12,25 +11,24 @@ from kernel_pipeline.workspace.workspace import Workspace
 _DAY = 24 * 3600
 
 
-def _prune_versions(model: ModelStore) -> None:
+def _prune_versions(store: ModelStore) -> None:
     """Removes the models of old versions. Their records and figures stay."""
-    with model.lock("service"):
-        state = model.state()
-        model.repair_state(state)
+    with store.lock("service"):
+        state = store.state()
+        store.repair_state(state)
         if state.is_lost:  # which versions were pinned or exported is not known
             return
         in_use = {state.served_version, state.awaiting_validation}
         spared = {*in_use, state.fallback, *state.kept}
-        for number in filter(None, in_use):
-            with suppress(Damaged):
-                version = model.version(number)
+        for number in in_use:
+            if version := store.version_if_intact(number):
                 spared.add(version.behind)
-                if version.source and version.source.key == model.key:  # the next starts there too
+                if version.source and version.source.key == store.key:  # the next starts there too
                     spared.add(version.source.version)
-        for number in model.version_numbers()[: -model.workspace.settings.upkeep.keep_versions]:
+        for number in store.version_numbers()[: -store.workspace.settings.upkeep.keep_versions]:
             if number not in spared:
-                _remove(model.version_folder(number) / "model")
-                model.workspace.cache.discard(f"plots/{model.key}/v{number}")
+                _remove(store.version_folder(number) / "model")
+                store.workspace.cache.discard(f"plots/{store.key}/v{number}")
 
 
 def prune(workspace: Workspace) -> None:

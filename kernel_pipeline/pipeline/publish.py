@@ -40,6 +40,7 @@ from kernel_pipeline.workspace.exports import (
     read_export_record,
     save_settings,
 )
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.records import write_record
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.workspace import Workspace
@@ -54,7 +55,7 @@ def publish(workspace: Workspace, key: str, warn: Warn, **changes: Any) -> Expor
     `changes` are export settings. They are saved for this model once they have worked.
     """
     try:
-        with workspace.lock(f"exports-{key}"):
+        with workspace.model(key).lock("exports"):
             return _publish(workspace, key, warn, as_settings(workspace, changes))
     except PipelineError as error:
         if not changes:
@@ -77,19 +78,21 @@ def follow_served_version(workspace: Workspace, key: str, warn: Warn) -> ExportR
 def _publish(
     workspace: Workspace, key: str, warn: Warn, changes: dict[str, Any]
 ) -> ExportRecord | None:
-    state = workspace.model(key).state()
+    store = workspace.model(key)
+    state = store.state()
     previous = read_export_record(workspace, key)
     entry = exports_entry(workspace, state)
     folder = _SharedFolder(entry, previous, warn)
     if not state.served_version:
-        workspace.model(key).require_state(state)
+        store.require_state(state)
         save_settings(workspace, key, changes)
         folder.withdraw()
         return None
     if not changes and entry.is_current():
         return previous
     with ExitStack() as on_failure:
-        if is_withdrawn := _is_withdrawn(workspace, state, previous):
+        # To go on shipping a version that was withdrawn is worse than to ship none.
+        if is_withdrawn := _is_withdrawn(store, state, previous):
             on_failure.callback(folder.withdraw)
         settings = checked_settings(workspace, key, **changes)
         entry = exports_entry(workspace, state, settings)
@@ -119,14 +122,13 @@ def _publish(
     return record
 
 
-def _is_withdrawn(workspace: Workspace, state: ModelState, previous: ExportRecord | None) -> bool:
+def _is_withdrawn(store: ModelStore, state: ModelState, previous: ExportRecord | None) -> bool:
     """Returns whether the folder's version was rolled back or failed, or with no record, may be."""
-    validations = workspace.model(state.key).validations
     if previous is None:
         was_undone = state.last_move is not None and state.last_move.action == "rolled back"
-        return was_undone or bool(validations(state.served[-1]).failure())
+        return was_undone or bool(store.validations(state.served[-1]).failure())
     is_served = previous.version in state.served
-    return not is_served or bool(validations(previous.version).failure())
+    return not is_served or bool(store.validations(previous.version).failure())
 
 
 def _lost(folder: Path, previous: ExportRecord, failed: Collection[str]) -> str:
@@ -221,8 +223,7 @@ def _make_set(
 def _exporter(
     workspace: Workspace, key: str, number: int, settings: ExportSettings, warn: Warn
 ) -> Exporter:
-    model = workspace.model(key)
-    selector = model.selector(model.choose_version(number))
+    selector = workspace.model(key).load(number)
     lists = [str(candidates_path(workspace, settings.candidates))] if settings.candidates else []
     candidates = read_candidates(selector, lists, workspace, warn)
     workload = workload_for(workspace, selector.reader)

@@ -67,26 +67,24 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
         )
     if len(related) > 1:
         raise WrongCall(f"--from {part!r} matches several models: {some_of(related, 20)}")
-    version = workspace.model(related[0]).choose_version()
-    return RelatedVersion(
-        version.key, version.number, workspace.model(version.key).read_model(version)
-    )
+    store = workspace.model(related[0])
+    version = store.choose_version()
+    return RelatedVersion(version.key, version.number, store.read_model(version))
 
 
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
     new_key = str(data.about.key)
     for key, state in workspace.model_states().items():
-        if not state.served_version or not data.about.key.is_related_to(
-            workspace.model(key).model_key()
-        ):
+        store = workspace.model(key)
+        if not state.served_version or not data.about.key.is_related_to(store.model_key()):
             continue
         with suppress(PipelineError):
-            version = workspace.model(key).version(state.served_version)
+            version = store.version(state.served_version)
             if key == new_key and version.source and version.source.key == new_key:
-                version = workspace.model(key).version(version.source.version)
+                version = store.version(version.source.version)
             # The model's earlier version adds nothing while the data still has its timings.
             is_known = key == new_key and (version.newest_toolchain or "") in _toolchains(data)
-            if not is_known and not workspace.model(key).validations(version.number).failure():
+            if not is_known and not store.validations(version.number).failure():
                 yield version
 
 

@@ -129,7 +129,7 @@ def bring_up_to_date(
     With `replace`, the files that were `added` take the place of those that they correct.
     """
     send_queued(workspace, early=True)
-    # A job may decide on another host, so decisions are read from the registry's log afterwards.
+    # A job may decide on another host, so decisions are read from the models' states afterwards.
     decided = {key: len(state.decisions) for key, state in workspace.model_states().items()}
     result = RunResult()
 
@@ -143,10 +143,10 @@ def bring_up_to_date(
         added, result.replacements = replace_namesakes(workspace, added)
         ingested += run(INGEST, settled_files(workspace, observer))
     result.added = [inbox.name_of(workspace, path) for path in added]
-    index = _note_arrival(workspace, result.added)
-    corrections = index.corrections()
+    ledger = _note_arrival(workspace, result.added)
+    corrections = ledger.corrections()
     for name in dict.fromkeys([*result.added, *ingested]):
-        result.files.append(_file_result(workspace, index, name, corrections))
+        result.files.append(_file_result(workspace, ledger, name, corrections))
     on_ingested(result)
 
     run(TRAIN)
@@ -167,33 +167,33 @@ def bring_up_to_date(
 
 def _note_arrival(workspace: Workspace, names: list[str]) -> Ledger:
     """Makes each named file the latest of its versions, even if it was here before."""
-    index = workspace.drops.ledger()
-    named = {index.files[name].drop for name in names if name in index.files}
-    corrections = index.corrections()
+    ledger = workspace.drops.ledger()
+    named = {ledger.files[name].drop for name in names if name in ledger.files}
+    corrections = ledger.corrections()
     again = [old for old in named & corrections.keys() if corrections[old] not in named]
-    replaced = [name for name in names if name in index.files and index.files[name].is_replaced]
+    replaced = [name for name in names if name in ledger.files and ledger.files[name].is_replaced]
     if again or replaced:
-        with workspace.drops.changing_ledger() as index:
+        with workspace.drops.changing_ledger() as ledger:
             for name in replaced:
-                index.files[name].is_replaced = False
+                ledger.files[name].is_replaced = False
             for drop in again:
-                index.drops[drop].arrived_at = datetime.now(UTC)
-    return index
+                ledger.drops[drop].arrived_at = datetime.now(UTC)
+    return ledger
 
 
 def _file_result(
-    workspace: Workspace, index: Ledger, name: str, corrections: dict[str, str]
+    workspace: Workspace, ledger: Ledger, name: str, corrections: dict[str, str]
 ) -> FileResult:
-    if unread := index.unread.get(name):
+    if unread := ledger.unread.get(name):
         # One that is tried again is reported with the job that it failed.
         return FileResult(name, refusal=None if unread.try_again else unread.reason)
-    if name not in index.files or index.files[name].is_replaced:
+    if name not in ledger.files or ledger.files[name].is_replaced:
         return FileResult(name)
-    drop = index.files[name].drop
-    result = index.drops[drop]
+    drop = ledger.files[name].drop
+    result = ledger.drops[drop]
     if result.status == "refused":
         return FileResult(name, refusal=str(result.reason))
     if result.name != name:
         return FileResult(name, same_as=result.name)
-    corrects = [index.drops[old].name for old, new in corrections.items() if new == drop]
+    corrects = [ledger.drops[old].name for old, new in corrections.items() if new == drop]
     return FileResult(name, summary=workspace.drops.stored_summary(drop), corrects=corrects)

@@ -9,13 +9,8 @@ from typing import Any
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.pipeline.status import read_snapshot, report_entry, report_path
 from kernel_pipeline.pipeline.training_inputs import all_inputs
-from kernel_pipeline.pipeline.validation.dispatch import (
-    can_run_now,
-    due_again,
-    due_for_age,
-    unvalidated,
-)
-from kernel_pipeline.workspace.exports import are_exports_current, exports_digest
+from kernel_pipeline.pipeline.validation.dispatch import can_run_now
+from kernel_pipeline.workspace.exports import are_exports_current, exports_entry
 from kernel_pipeline.workspace.keys import keys_with
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -37,15 +32,10 @@ def stale_models(workspace: Workspace) -> dict[str, str]:
     }
 
 
-def due_validations(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, the version that is new, could not be validated before, or was long ago."""
-    return due_for_age(workspace) | due_again(workspace, back_off=False) | unvalidated(workspace)
-
-
 def unpublished(workspace: Workspace) -> dict[str, str]:
     """Finds the keys whose exports are out of date, each with the digest of their inputs."""
     return {
-        key: exports_digest(workspace, state)
+        key: exports_entry(workspace, state).inputs_digest
         for key, state in workspace.model_states().items()
         if not are_exports_current(workspace, state)
     }

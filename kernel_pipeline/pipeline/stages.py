@@ -13,7 +13,6 @@ from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.scheduling import (
     Due,
-    due_validations,
     stale_models,
     stale_report,
     training_waves,
@@ -23,10 +22,7 @@ from kernel_pipeline.pipeline.scheduling import (
 )
 from kernel_pipeline.pipeline.status import update_analysis, update_report
 from kernel_pipeline.pipeline.training_inputs import inputs_of, training_set
-from kernel_pipeline.pipeline.validation.dispatch import (
-    Validated,
-    validate_model,
-)
+from kernel_pipeline.pipeline.validation.dispatch import Validated, due_validations, validate_model
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.workspace import Workspace
 

@@ -8,12 +8,7 @@ import numpy as np
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.pipeline.gate import judge, screen
-from kernel_pipeline.pipeline.gate.contest import (
-    LEAST_PROBLEMS,
-    Contest,
-    EarlierVersion,
-    served_version,
-)
+from kernel_pipeline.pipeline.gate.contest import LEAST_PROBLEMS, Contest, EarlierVersion
 from kernel_pipeline.pipeline.gate.drop_rules import Screening
 from kernel_pipeline.pipeline.gate.version_rules import GateVerdict, repeated_failures
 from kernel_pipeline.pipeline.notify import notify
@@ -27,6 +22,7 @@ from kernel_pipeline.timings.suspects import leads_in_words
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train
 from kernel_pipeline.workspace.cache import CacheEntry
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.state import NOTHING_VALID, Contradiction, Decision, ModelState
 from kernel_pipeline.workspace.version import ParentModel, Version
 from kernel_pipeline.workspace.workspace import Workspace
@@ -34,9 +30,10 @@ from kernel_pipeline.workspace.workspace import Workspace
 
 def admit_drops(workspace: Workspace, key: str) -> TrainingInputs | None:
     """Quarantines the new drops that fail the screen, and returns the inputs that are left."""
-    with workspace.lock(f"train-{key}"):
+    store = workspace.model(key)
+    with store.lock("train"):
         while (inputs := inputs_of(workspace, key)) and inputs.stale:
-            workspace.model(key).require_state(inputs.state)
+            store.require_state(inputs.state)
             if not _quarantine_unfit_drops(workspace, inputs, training_set(workspace, inputs)):
                 break
     return inputs
@@ -50,10 +47,11 @@ def update_model(
     It screens the drops first, unless `admit_drops` has already passed the same ones.
     """
     decisions = []
-    with workspace.lock(f"train-{key}"):
+    store = workspace.model(key)
+    with store.lock("train"):
         while (inputs := inputs_of(workspace, key)) and (inputs.stale or again):
             again = False
-            workspace.model(key).require_state(inputs.state)
+            store.require_state(inputs.state)
             data = training_set(workspace, inputs)
             if refusal := _quarantine_unfit_drops(workspace, inputs, data):
                 decisions.append(refusal)
@@ -68,18 +66,20 @@ def _quarantine_unfit_drops(
     workspace: Workspace, inputs: TrainingInputs, data: TrainingSet
 ) -> Decision | None:
     """Screens the new drops, and returns the refusal if any is unfit."""
+    store = workspace.model(str(inputs.key))
     if data.about.suspects or inputs.state.suspects:
         # They bind the served version too, whatever becomes of the next one.
-        with workspace.model(str(inputs.key)).changing_state() as state:
+        with store.changing_state() as state:
             state.suspects = data.about.suspects
-    screening = Screening(workspace, inputs, data, served_version(workspace, inputs.state))
+    served = store.version_if_intact(inputs.state.served_version)
+    screening = Screening(workspace, inputs, data, served)
     passed = _passed_screening(screening)
     if passed.is_current():
         return None
     if not (objections := screen(screening)):
         passed.record([])
         return None
-    with workspace.model(str(inputs.key)).changing_state() as state:
+    with store.changing_state() as state:
         for drop, objection in objections.items():
             state.quarantined[drop.id] = objection.reason
         for drop, builds in screening.unordered.items():
@@ -127,14 +127,15 @@ def _train_and_judge(
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
+    store = workspace.model(key)
     if inputs.state.served_version:
         workspace_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
     with observer.counting(Work(f"training {key}", "fit")) as progress:
         trained = train(data, inputs.settings, progress, related)
     while True:
-        before = workspace.model(key).state()
-        served = served_version(workspace, before)
+        before = store.state()
+        served = store.version_if_intact(before.served_version)
         contest = Contest(
             workspace, inputs, before, data, trained.model, trained.held_out, trained.shortlisted
         )
@@ -146,7 +147,7 @@ def _train_and_judge(
             *_unused_drops(inputs, data, served),
             *unmatched_setting(workspace, inputs),
         ]
-        with workspace.model(key).changing_state() as state:
+        with store.changing_state() as state:
             if (state.served_version, state.pinned) != (before.served_version, before.pinned):
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = version_record(trained, data, inputs.settings, warnings)
@@ -155,7 +156,7 @@ def _train_and_judge(
             version.space = workspace.drops.stated_space([drop.id for drop in inputs.drops])
             version.retired = inputs.retired
             version.behind = verdict.behind
-            number = state.latest = _store(workspace, state, version, data, trained, served)
+            number = state.latest = _write_version(store, state, version, data, trained, served)
             # After a quarantine the data is no longer this version's.
             if not verdict.quarantine:
                 inputs.mark_done(state)
@@ -210,8 +211,8 @@ def version_record(
     )
 
 
-def _store(
-    workspace: Workspace,
+def _write_version(
+    store: ModelStore,
     state: ModelState,
     version: Version,
     data: TrainingSet,
@@ -219,25 +220,19 @@ def _store(
     served: Version | None,
 ) -> int:
     """Writes the version under a number that no folder has, and returns that number."""
-    last = max(state.latest, *workspace.model(version.key).numbers_on_disk(), 0)
-    if last > state.latest and _is_stored_as(workspace, version, last):
+    last = max(state.latest, *store.numbers_on_disk(), 0)
+    is_undecided = last > state.latest and not store.damage(last)
+    if is_undecided and store.version(last).inputs_digest == version.inputs_digest:
         return last  # a run stored it, and was killed before its decision
     newest = data.problems.index[:0]
     with suppress(Damaged):
         if served:
-            known = workspace.model(served.key).out_of_fold(served).problems.index
+            known = store.out_of_fold(served).problems.index
             newest = data.problems.index.difference(known)
     version.number = last + 1
     held_out = OutOfFold(trained.held_out, data.problems, newest, trained.shortlisted)
-    workspace.model(version.key).write_version(version, trained.model, held_out, data.about.quality)
+    store.write_version(version, trained.model, held_out, data.about.quality)
     return version.number
-
-
-def _is_stored_as(workspace: Workspace, version: Version, number: int) -> bool:
-    return (
-        not workspace.model(version.key).damage(number)
-        and workspace.model(version.key).version(number).inputs_digest == version.inputs_digest
-    )
 
 
 def _unchecked_leads(inputs: TrainingInputs, data: TrainingSet) -> list[Note]:
@@ -278,8 +273,9 @@ def _contradicted_passes(
     Any of them may serve again, so all are scored.
     """
     contradicted = {}
-    for number in workspace.model(state.key).version_numbers():
-        validation = workspace.model(state.key).validations(number).standing()
+    store = workspace.model(state.key)
+    for number in store.version_numbers():
+        validation = store.validations(number).standing()
         if validation and validation.status == "passed":
             with suppress(Damaged):
                 passed = EarlierVersion.read(workspace, number, data)

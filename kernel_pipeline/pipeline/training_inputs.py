@@ -1,6 +1,6 @@
 """What each model should be trained on today. A sensor can afford to ask every few seconds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -71,6 +71,10 @@ class TrainingInputs:
     def stale(self) -> bool:
         is_new = self.inputs_digest != self.state.trained_on
         return is_new or self.is_damaged or self.state.needs_retraining
+
+    def merge(self, workspace: Workspace, drops: Sequence[DropRef]) -> TrainingSet:
+        """Merges some of the model's drops, less the retired kernels."""
+        return gather(workspace, self.key, self.device, drops, self.retired)
 
     def mark_done(self, state: ModelState) -> None:
         """Records that these inputs need no more training."""
@@ -220,10 +224,10 @@ def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
     lone_jump = workspace.settings.promotion.lone_jump
 
     def build() -> TrainingSet:
-        data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
+        data = inputs.merge(workspace, inputs.drops)
         suspects = find_suspects(data, lone_jump, inputs.vouched)
         for drop in inputs.witnesses:
-            witness = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+            witness = inputs.merge(workspace, [drop])
             if drop.id not in inputs.state.quarantined and len(data.pairs):
                 witness = without_cleared(witness, data)
             suspects |= suspects_by_results(witness)

@@ -38,8 +38,8 @@ def comparison_entry(workspace: Workspace, state: ModelState) -> CacheEntry | No
     if not (state.served_version and any(settings)):
         return None
     feedback = [path.name for path in feedback_files(workspace, state.key)]
-    numbers = workspace.model(state.key).version_numbers()
-    damaged = [number for number in numbers if workspace.model(state.key).damage(number)]
+    store = workspace.model(state.key)
+    damaged = list(filter(store.damage, store.version_numbers()))
     versions = [state.served_version, state.latest, *damaged]
     inputs = [settings, versions, retired_kernels(workspace), feedback]
     return workspace.cache.entry(f"comparisons/{state.key}", inputs)

@@ -195,10 +195,6 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
     }
 
 
-def exports_digest(workspace: Workspace, state: ModelState) -> str:
-    return exports_entry(workspace, state).inputs_digest
-
-
 def are_exports_current(workspace: Workspace, state: ModelState) -> bool:
     """Returns whether the folder holds the served version's exports, or with none served, none."""
     entry = exports_entry(workspace, state)
@@ -209,7 +205,8 @@ def are_exports_current(workspace: Workspace, state: ModelState) -> bool:
 
 def note_failure(workspace: Workspace, state: ModelState, cause: str) -> None:
     with suppress(OSError):
-        failure = FailedExport(inputs_digest=exports_digest(workspace, state), cause=cause)
+        inputs_digest = exports_entry(workspace, state).inputs_digest
+        failure = FailedExport(inputs_digest=inputs_digest, cause=cause)
         write_record(_failure_path(workspace, state.key), failure)
 
 

@@ -1,4 +1,7 @@
-"""The workspace's list of kernels that must be no oracle, pick or export."""
+"""The workspace's lists of kernels: its named sets, and the retired kernels.
+
+A retired kernel must be no oracle, pick or export.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

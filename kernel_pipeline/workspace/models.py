@@ -4,7 +4,7 @@ Loading a selector through this module imports no pandas.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -132,6 +132,12 @@ class ModelStore:
             version.space = family_size(self.workspace.settings, version.model_key) or version.space
         return version
 
+    def version_if_intact(self, number: int | None) -> Version | None:
+        """Reads a version's record. None if there is no number, or the record is damaged."""
+        with suppress(Damaged):
+            return self.version(number) if number else None
+        return None
+
     def model_key(self) -> ModelKey | None:
         """Returns the parts of the key, from the newest version whose record has them."""
         for number in reversed(self.numbers_on_disk()):
@@ -231,8 +237,12 @@ class ModelStore:
             shortlisted = pd.read_parquet(folder / _SHORTLISTED)
         return OutOfFold(picks, problems, pd.Index(newest["problem_id"]), shortlisted)
 
+    @property
+    def validations_folder(self) -> Path:
+        return self.workspace.root / "validations" / self.key
+
     def validations(self, number: int) -> Validations:
-        return Validations(self.workspace, self.key, number)
+        return Validations(self.workspace, self.validations_folder / f"v{number}", number)
 
     def _intact_folder(self, version: Version) -> Path:
         folder = self.version_folder(version.number)

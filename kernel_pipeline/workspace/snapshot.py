@@ -5,7 +5,6 @@ PipelineError to those who ask for it, and the other parts still work.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -213,7 +212,7 @@ class ModelSnapshot:
         """The served version, or else the first one, which waits for its validation."""
         self._workspace = snapshot.workspace
         self._store = snapshot.workspace.model(self.key)
-        self.version_record = cache(self._read_version)
+        self.version_record = cache(self._store.version_if_intact)
         self.damage_of = cache(self._store.damage)
         self.verdict_on = cache(self._read_verdict)
         self.validations_of = cache(self._read_validations)
@@ -221,7 +220,7 @@ class ModelSnapshot:
     @property
     def served(self) -> Version | None:
         """The served version. None if there is none, or if its record is damaged."""
-        return self.version_record(self.served_number) if self.served_number else None
+        return self.version_record(self.served_number)
 
     @property
     def damage(self) -> str | None:
@@ -270,8 +269,7 @@ class ModelSnapshot:
     @cached_property
     def validation_files(self) -> list[str]:
         """The names of all versions' validations. Each file is written once and never changed."""
-        folder = self._workspace.root / "validations" / self.key
-        return sorted(path.name for path in folder.glob("v*/*.json"))
+        return sorted(path.name for path in self._store.validations_folder.glob("v*/*.json"))
 
     @cached_property
     def contrary_evidence(self) -> str | None:
@@ -322,11 +320,6 @@ class ModelSnapshot:
 
     def read_comparison_image(self) -> bytes | None:
         return comparisons.comparison_picture(self._workspace, self.state)
-
-    def _read_version(self, number: int) -> Version | None:
-        with suppress(Damaged):
-            return self._store.version(number)
-        return None
 
     def _read_verdict(self, number: int) -> Validation | None:
         verdict = self._store.validations(number).standing()

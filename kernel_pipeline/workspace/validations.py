@@ -23,12 +23,8 @@ class ValidationHistory(NamedTuple):
 @dataclass(frozen=True)
 class Validations:
     workspace: "Workspace"
-    key: str
+    folder: Path
     number: int
-
-    @property
-    def folder(self) -> Path:
-        return self.workspace.root / "validations" / self.key / f"v{self.number}"
 
     def add(self, validation: Validation) -> Path:
         path = self.folder / f"{validation.time:%Y%m%dT%H%M%S.%f}.json"
@@ -59,9 +55,7 @@ class Validations:
         for later in self.history().validations:
             if standing is None:
                 standing = later
-            elif (later.is_conclusive and self._is_disowned(standing)) or _replaces(
-                later, standing
-            ):
+            elif _replaces(later, standing) or (later.is_conclusive and self._is_void(standing)):
                 later.drift = later.drift or standing.drift
                 standing = later
             elif later.drift and (not later.reduced or (later.drift.stale and later.is_conclusive)):
@@ -98,8 +92,8 @@ class Validations:
             )
         return next((why for time, why in evidence if not passes or max(passes) < time), None)
 
-    def _is_disowned(self, verdict: Validation) -> bool:
-        """Whether its feedback drop was deleted, which says that the device was at fault."""
+    def _is_void(self, verdict: Validation) -> bool:
+        """Whether a failure's feedback drop was deleted, which puts the fault on the device."""
         return bool(verdict.feedback and not (self.workspace.root / verdict.feedback).exists())
 
 

@@ -1,6 +1,5 @@
 """The evidence for the gate's rules: a new version beside the served one, by today's timings."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -36,6 +35,7 @@ from kernel_pipeline.timings.scoring import (
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import cross_validate, method_to_serve
 from kernel_pipeline.training.fit import Trainer, warm_started
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
@@ -45,17 +45,6 @@ LEAST_PROBLEMS = 8
 ENOUGH_TO_TRUST = 20
 """A version that was scored on this many problems is a yardstick for new drops."""
 PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
-
-
-def served_version(workspace: Workspace, state: ModelState) -> Version | None:
-    """Reads the served version's record. None if there is none, or it is damaged."""
-    with suppress(Damaged):
-        return (
-            workspace.model(state.key).version(state.served_version)
-            if state.served_version
-            else None
-        )
-    return None
 
 
 class PairPredictions(NamedTuple):
@@ -99,9 +88,9 @@ class EarlierVersion:
 
     @classmethod
     def read(cls, workspace: Workspace, number: int, data: TrainingSet) -> Self:
-        version = workspace.model(str(data.about.key)).version(number)
-        model = workspace.model(version.key).read_model(version)
-        return cls(version, model, workspace.model(version.key).out_of_fold(version), data)
+        store = workspace.model(str(data.about.key))
+        version = store.version(number)
+        return cls(version, store.read_model(version), store.out_of_fold(version), data)
 
     def first_picks(self) -> np.ndarray:
         """Scores its first held-out picks."""
@@ -216,6 +205,10 @@ class Contest:
     """Its held-out picks where only a shortlist was timed."""
 
     @property
+    def store(self) -> ModelStore:
+        return self.workspace.model(self.state.key)
+
+    @property
     def limits(self) -> PromotionSettings:
         return self.workspace.settings.promotion
 
@@ -307,9 +300,7 @@ class Contest:
 
         # The new version has no record yet, and a pick needs none.
         new = efficiency(Selector(ModelFile(self.model, self.served.version.info())))
-        old = efficiency(
-            self.workspace.model(self.served.version.key).selector(self.served.version)
-        )
+        old = efficiency(self.store.selector(self.served.version))
         ran = (old > 0) & np.isfinite(new)
         if broken := int((new[ran] == 0).sum()):
             return WorkloadOutcome(True, f"{counted(broken, 'problem')} would no longer run")

@@ -28,7 +28,6 @@ from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.toolchains import differ_in_version
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.training_sets import gather
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -137,8 +136,7 @@ class Screening:
     served: Version | None
 
     def read(self, drops: Sequence[DropRef]) -> TrainingSet:
-        inputs = self.inputs
-        return gather(self.workspace, inputs.key, inputs.device, drops, inputs.retired)
+        return self.inputs.merge(self.workspace, drops)
 
     @cached_property
     def trusted_drops(self) -> list[DropRef]:

@@ -16,7 +16,6 @@ from kernel_pipeline.pipeline.gate.contest import (
     Paired,
     most_loss,
     predict,
-    served_version,
     standard_error,
 )
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
@@ -26,7 +25,6 @@ from kernel_pipeline.timings.figures import is_rough
 from kernel_pipeline.timings.scoring import UNKNOWN, first_pick_efficiency
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.training_sets import gather
 
 _OVERRULE = "`promote` overrules this"
 _MOSTLY = 0.5
@@ -58,12 +56,10 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
     move = state.last_move
     if not (move and move.action == "rolled back" and move.by == "person"):
         return None
-    try:
-        last = contest.workspace.model(state.key).version(state.latest)
-    except Damaged:
-        return None
+    last = contest.store.version_if_intact(state.latest)
     if (
-        last.number != state.served_version
+        last
+        and last.number != state.served_version
         and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
         and last.settings == inputs.settings.model_dump()
         and last.retired == inputs.retired
@@ -78,9 +74,8 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
 
 def served_is_damaged(contest: Contest) -> GateVerdict | None:
     """Replaces a damaged version, unless that could undo a rollback."""
-    workspace, state = contest.workspace, contest.state
-    served = served_version(workspace, state)
-    if served and not workspace.model(state.key).damage(served.number):
+    state = contest.state
+    if state.served_version and not contest.store.damage(state.served_version):
         return None
     if state.last_move and state.last_move.action == "rolled back":
         return GateVerdict(
@@ -142,7 +137,7 @@ def unexplained_drops(contest: Contest) -> GateVerdict | None:
 def _efficiency_on_drop(contest: Contest, drop: DropRef) -> np.ndarray | None:
     """Scores the better of the two versions by one drop's timings. None if they cannot tell."""
     inputs, model = contest.inputs, contest.served.model
-    timings = gather(contest.workspace, inputs.key, inputs.device, [drop], inputs.retired)
+    timings = inputs.merge(contest.workspace, [drop])
     timings = without_suspects(timings, contest.data.about.suspects)
     # More kernels make the choice harder, so the usual figure would not apply.
     known = timings.find_kernels(model.kernels.names) >= 0
@@ -334,14 +329,14 @@ def repeated_failures(contest: Contest) -> list[int]:
     Slow picks discredit a version's timings, until a later version with those timings passes or a
     person promotes it. A fatal failure tells only of a kernel.
     """
-    workspace, state, data = contest.workspace, contest.state, contest.data
-    good = workspace.settings.validation.good
+    state, data = contest.state, contest.data
+    good = contest.workspace.settings.validation.good
     chosen = {d.version for d in state.decisions if d.by == "person" and d.action == "promoted"}
     failed = []
     discredited = np.zeros(len(data.pairs), bool)
     trusted = None
     for number in range(state.latest, 0, -1):
-        validation = workspace.model(state.key).validations(number).standing()
+        validation = contest.store.validations(number).standing()
         if not (validation and validation.is_conclusive_failure):
             if trusted is None and (number in chosen or (validation and validation.is_conclusive)):
                 trusted = number
@@ -359,26 +354,23 @@ def repeated_failures(contest: Contest) -> list[int]:
 
 def _adds_no_drop(contest: Contest) -> bool:
     """Whether the latest version had all of the new one's drops, or its record cannot tell."""
-    with suppress(Damaged):
-        latest = contest.workspace.model(contest.state.key).version(contest.state.latest)
-        known = {drop.id for drop in latest.drops}
-        return all(drop.is_feedback or drop.id in known for drop in contest.inputs.drops)
-    return True
+    if (latest := contest.store.version_if_intact(contest.state.latest)) is None:
+        return True
+    known = {drop.id for drop in latest.drops}
+    return all(drop.is_feedback or drop.id in known for drop in contest.inputs.drops)
 
 
 def _pairs_known_to(contest: Contest, number: int) -> np.ndarray:
     """Marks the pairs whose timing a version was trained on: all, if its record cannot tell."""
     data = contest.data
-    try:
-        version = contest.workspace.model(contest.state.key).version(number)
-    except Damaged:
+    if (version := contest.store.version_if_intact(number)) is None:
         return np.ones(len(data.pairs), bool)
     ids = {drop.id for drop in version.drops}
     is_known_drop = np.array([drop.id in ids for drop in contest.inputs.drops])
     known = is_known_drop[data.pairs["drop"].to_numpy()]
     # A file that is copied or added to is another drop, with the very same times.
     with suppress(Damaged):
-        model = contest.workspace.model(version.key).read_model(version)
+        model = contest.store.read_model(version)
         old = model.timings
         problem = data.problems.index.get_indexer(np.repeat(old.problem_id, np.diff(old.starts)))
         rows = data.find_pairs(problem, data.find_kernels(model.kernels.names)[old.kernel])

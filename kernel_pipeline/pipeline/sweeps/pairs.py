@@ -119,8 +119,8 @@ def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: UserFamily | 
 
 
 def _keys_of_drops(workspace: Workspace, parts: dict[str, str]) -> list[ModelKey]:
-    index = workspace.drops.ledger()
-    keys = (index.keys[name] for name in index.feeding())
+    ledger = workspace.drops.ledger()
+    keys = (ledger.keys[name] for name in ledger.feeding())
     return [key for key in keys if parts.items() <= key.parts().items()]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
@@ -13,12 +13,10 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.workspace.leases import has_worker_for
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.workspace import Workspace
-
-if TYPE_CHECKING:
-    pass
 
 _LONGEST_WAIT = timedelta(days=1)
 
@@ -43,17 +41,21 @@ def due_again(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
     return can_run_now(workspace, wanted)
 
 
-def due_for_age(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, each served version whose verdict is old, and whose device is there."""
-    return can_run_now(workspace, validated_long_ago(workspace))
+def due_validations(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, the version that is new, could not be validated before, or was long ago."""
+    return can_run_now(workspace, _to_repeat(workspace)) | unvalidated(workspace)
 
 
-def version_due(workspace: Workspace, key: str) -> int | None:
-    """Returns the version of one model that is due for any of these reasons."""
+def _version_due(workspace: Workspace, key: str) -> int | None:
+    """Returns one model's entry of `due_validations`, and looks for no other model's device."""
     if number := unvalidated(workspace).get(key):
         return number
-    wanted = validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
+    wanted = _to_repeat(workspace)
     return can_run_now(workspace, {key: wanted[key]} if key in wanted else {}).get(key)
+
+
+def _to_repeat(workspace: Workspace) -> dict[str, int]:
+    return validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
 
 
 def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
@@ -111,18 +113,15 @@ def validate_model(
     """
     from kernel_pipeline.pipeline.validation.validate import validate
 
-    with workspace.lock(f"validate-{key}"):
+    store = workspace.model(key)
+    with store.lock("validate"):
         if only_if_missing:
-            due = version_due(workspace, key)
-            number = workspace.model(key).state().to_validate
-            if (
-                not due
-                and number
-                and (earlier := workspace.model(key).validations(number).standing())
-            ):
+            due = _version_due(workspace, key)
+            number = store.state().to_validate
+            if not due and number and (earlier := store.validations(number).standing()):
                 return Validated(earlier, None, earlier)
             options["version"] = options.get("version") or due
-        return _with_standing(workspace, *validate(workspace, key, observer, **options))
+        return _with_standing(store, *validate(workspace, key, observer, **options))
 
 
 def has_worker(workspace: Workspace, key: str) -> bool:
@@ -148,7 +147,7 @@ def validate_on_request(
     from kernel_pipeline.pipeline.publish import follow_served_version
 
     if run_job:
-        validated = _validate_by_job(workspace, key, run_job, options)
+        validated = _validate_by_job(workspace.model(key), run_job, options)
     else:
         validated = validate_model(workspace, key, observer, **options)
     announce(validated)
@@ -157,22 +156,22 @@ def validate_on_request(
 
 
 def _validate_by_job(
-    workspace: Workspace, key: str, run_job: Callable[..., str | None], options: dict[str, Any]
+    store: ModelStore, run_job: Callable[..., str | None], options: dict[str, Any]
 ) -> Validated:
-    before = workspace.model(key).state()
-    version = workspace.model(key).choose_version(options.get("version") or before.to_validate)
+    before = store.state()
+    version = store.choose_version(options.get("version") or before.to_validate)
     failure = run_job(**options | {"version": version.number})
-    validations, _ = workspace.model(key).validations(version.number).history()
+    validations, _ = store.validations(version.number).history()
     if failure or not validations:
-        raise PipelineError(failure or f"the validation of {key} left no verdict")
-    decisions = workspace.model(key).state().decisions[len(before.decisions) :]
-    return _with_standing(workspace, validations[-1], decisions[0] if decisions else None)
+        raise PipelineError(failure or f"the validation of {store.key} left no verdict")
+    decisions = store.state().decisions[len(before.decisions) :]
+    return _with_standing(store, validations[-1], decisions[0] if decisions else None)
 
 
 def _with_standing(
-    workspace: Workspace, validation: Validation, decision: Decision | None
+    store: ModelStore, validation: Validation, decision: Decision | None
 ) -> Validated:
-    standing = workspace.model(validation.key).validations(validation.version).standing()
+    standing = store.validations(validation.version).standing()
     return Validated(validation, decision, standing or validation)
 
 

@@ -21,6 +21,7 @@ from kernel_pipeline.runtime.problems import plain_fields, problem_id
 from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, WRONG_RESULTS
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.scoring import TOP, OutOfFold
+from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.validation_record import Sample
 
 _SHARE_FOR_NEWEST = 0.25
@@ -162,7 +163,7 @@ def fresh_trials(
     They lie within its range where possible: the family's, or built-in ones and variations.
     """
     op = selector.features.op
-    seed = int(selector.file.version.record["inputs_digest"], 16) + len(timed)
+    seed = int(record_of(selector).inputs_digest, 16) + len(timed)
     recorded = [plain_fields(row) for row in out_of_fold.problems.to_dict("records")]
     drawn = target.family.problems(min(20 * count, 5000), seed)
     if drawn is None:

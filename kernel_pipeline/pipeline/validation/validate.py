@@ -44,6 +44,7 @@ from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.workspace.feedback import Feedback, read_feedback, write_feedback
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Sample, Validation
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
@@ -61,16 +62,15 @@ def validate(
 ) -> tuple[Validation, Decision | None]:
     """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
-    record = workspace.model(key).choose_version(
-        version or workspace.model(key).state().to_validate
-    )
-    selector = workspace.model(record.key).selector(record)
-    out_of_fold = workspace.model(record.key).out_of_fold(record)
+    store = workspace.model(key)
+    record = store.choose_version(version or store.state().to_validate)
+    selector = store.selector(record)
+    out_of_fold = store.out_of_fold(record)
     sample = sample or settings.sample
     is_smaller = (problems or settings.problems) < settings.problems
     is_easier = sample == "training" and settings.sample != "training"
 
-    def record_of(verdict: HardwareVerdict, taken: Sample) -> Validation:
+    def validation_of(verdict: HardwareVerdict, taken: Sample) -> Validation:
         validation = Validation(
             key=key,
             version=selector.version,
@@ -90,23 +90,23 @@ def validate(
     try:
         target, cards = _target_and_cards(workspace, selector)
         session = _ValidationSession(
-            workspace, selector, out_of_fold, target, cards, problems, observer
+            workspace, record, selector, out_of_fold, target, cards, problems, observer
         )
         outcome, drift = session.judge(sample)
         feedback = session.failed_pairs()
-        validation = record_of(outcome.verdict, outcome.sample)
+        validation = validation_of(outcome.verdict, outcome.sample)
         validation.drift = drift
         validation.from_workload = outcome.from_workload
         session.note_conditions(validation)
     except PipelineError as error:
-        validation = record_of(HardwareVerdict("not_run", str(error)), sample)
+        validation = validation_of(HardwareVerdict("not_run", str(error)), sample)
         feedback = None
     if feedback and feedback.pairs:
         # A failure of a user's source says nothing of an earlier or a fixed one.
         toolchain = validation.toolchain if newest_revision(record.toolchains) else None
         path = write_feedback(workspace, feedback, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
-    workspace.model(validation.key).validations(validation.version).add(validation)
+    store.validations(record.number).add(validation)
     decision = apply_verdict(workspace, validation)
     if validation.status == "failed":
         decided = f"; {decision.describe()}" if decision else ""
@@ -135,6 +135,7 @@ class _ValidationSession:
     """The samples of one validation."""
 
     workspace: Workspace
+    version: Version
     selector: Selector
     out_of_fold: OutOfFold
     target: BenchmarkTarget
@@ -177,10 +178,8 @@ class _ValidationSession:
         validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
         validation.toolchain = self.target.family.toolchain(self.cards[0].device)
         validation.unchecked = not self.checked_outputs
-        validation.of_other_sources = self._code_hash not in (
-            None,
-            revision_in(validation.toolchain),
-        )
+        timed_hash = revision_in(validation.toolchain)
+        validation.of_other_sources = self._code_hash not in (None, timed_hash)
         validation.left_out = self._refused.notes
 
     @property
@@ -195,25 +194,20 @@ class _ValidationSession:
 
     @cached_property
     def _code_hash(self) -> str | None:
-        return newest_revision(self.selector.file.version.record["toolchains"])
+        return newest_revision(self.version.toolchains)
 
     @cached_property
     def _known_bad(self) -> set[tuple[int, str]]:
-        drops = self.selector.file.version.record["drops"]
-        void = [
-            drop["name"]
-            for drop in drops
-            if revision_in(drop["toolchain"]) not in (None, self._code_hash)
-        ]
+        valid_hashes = (None, self._code_hash)
+        drops = self.version.drops
+        void = [drop.name for drop in drops if revision_in(drop.toolchain) not in valid_hashes]
         return read_feedback(self.workspace, self.selector.features.key, void).failed_ids()
 
     def _needs_fresh_sample(self, drift: Drift | None) -> bool:
         """Returns whether the record is in doubt, so that a few rivals are not enough."""
         if drift and (drift.stale or drift.upsets):
             return True
-        failed = (
-            self.workspace.model(self.selector.key).validations(self.selector.version).failure()
-        )
+        failed = self.workspace.model(self.version.key).validations(self.version.number).failure()
         return bool(failed and failed.sample == "fresh")
 
     def _outweighs(self, fresh: HardwareVerdict, recorded: HardwareVerdict) -> bool:
