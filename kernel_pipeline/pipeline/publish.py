@@ -93,6 +93,7 @@ def _publish(
     with ExitStack() as on_failure:
         # To go on shipping a version that was withdrawn is worse than to ship none.
         if is_withdrawn := _is_withdrawn(store, state, previous):
+            folder.distrust_if_unrecorded()
             on_failure.callback(folder.withdraw)
         settings = checked_settings(workspace, key, **changes)
         entry = exports_entry(workspace, state, settings)
@@ -274,6 +275,14 @@ class _SharedFolder:
         manifest = entry.manifest()
         recorded = record.checksums if record else manifest.files if manifest else {}
         self._recorded = {name: value for name, value in recorded.items() if name != RECORD}
+
+    def distrust_if_unrecorded(self) -> None:
+        """With no record, any file at an export's name may be withdrawn, and will be set aside."""
+        if not self._recorded:
+            key = identifier(self._folder.name)
+            places = {form.published_as.format(key=key) for form in FORMATS.values()}
+            names = (name for name in checksums(self._folder) if name.partition("/")[0] in places)
+            self._recorded = {name: "" for name in names if ".kept-" not in name}
 
     def replace_with(self, draft: Path) -> None:
         """Moves a finished set in, and removes what is left of the earlier one.

@@ -19,7 +19,7 @@ PICTURE_FILE = "comparison.png"
 def setting_path(workspace: Workspace, name: str) -> Path:
     """Resolves a path that a settings file names."""
     # Unlike Path's, this one takes a name such as ~nobody.csv as it is.
-    return workspace.root / "assets_config" / os.path.expanduser(name)  # noqa: PTH111
+    return workspace.settings_folder / os.path.expanduser(name)  # noqa: PTH111
 
 
 def setting_digest(workspace: Workspace, setting: Literal["files", "baseline"]) -> str:

@@ -1,7 +1,7 @@
 """A model's folder in exports/: its settings, its record, and whether it is current.
 
 The cache says whether the folder is current. The folder's record, exports.json, lists the files
-that are ours, because users keep files there too and may delete the cache at any time.
+that are ours, because users keep files there too and may delete what is derived.
 """
 
 from collections.abc import Mapping
@@ -116,7 +116,7 @@ def checked_settings(workspace: Workspace, key: str, **changes: Any) -> ExportSe
 
 
 def model_settings_files(workspace: Workspace) -> list[Path]:
-    folder = workspace.root / "assets_config" / "exports"
+    folder = workspace.settings_folder / "exports"
     return sorted(path for path in folder.glob("[!.]*") if path.suffix in SUFFIXES)
 
 
@@ -125,7 +125,7 @@ def save_settings(workspace: Workspace, key: str, values: Mapping[str, Any]) -> 
     paths = override_files(f"exports/{key}", workspace.settings.overrides)
     saved = {name: value for path in paths for name, value in read_mapping(path).items()}
     if saved | dict(values) != saved:
-        new_file = workspace.root / "assets_config" / "exports" / f"{key}.yaml"
+        new_file = workspace.settings_folder / "exports" / f"{key}.yaml"
         set_keys(paths[-1] if paths else new_file, values)
 
 
@@ -146,7 +146,7 @@ def as_settings(workspace: Workspace, launchpad: Mapping[str, Any]) -> dict[str,
 
 def candidates_path(workspace: Workspace, candidates: str) -> Path:
     """Finds what the `candidates` setting names, whatever the working directory."""
-    return named_sets(workspace).get(candidates, workspace.root / "assets_config" / candidates)
+    return named_sets(workspace).get(candidates, workspace.settings_folder / candidates)
 
 
 def _check_candidates(workspace: Workspace, candidates: str) -> None:

@@ -34,7 +34,7 @@ def read_names(path: Path) -> list[str]:
 
 def named_sets(workspace: "Workspace") -> dict[str, Path]:
     """Lists the kernel sets by name. A workspace's set replaces a shipped one."""
-    folders = (shipped("assets_config"), workspace.root / "assets_config")
+    folders = (shipped("assets_config"), workspace.settings_folder)
     return {
         path.stem: path
         for folder in folders

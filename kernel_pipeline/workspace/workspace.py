@@ -1,11 +1,9 @@
 """The folder that holds a user's state."""
 
-import errno
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -35,8 +33,7 @@ _MARKER_TEXT = (
 class Workspace:
     location: Path
     """The folder that the user named."""
-    overlay: TemporaryDirectory[str] | None = field(default=None, repr=False)
-    """Stands in for a read-only folder that needs a migration. It lasts as long as this object."""
+    overlay: migrations.Overlay | None = field(default=None, repr=False)
 
     @classmethod
     def at(cls, path: str | os.PathLike[str] | None = None) -> "Workspace":
@@ -61,7 +58,7 @@ class Workspace:
     @property
     def root(self) -> Path:
         """The folder from which its files are read."""
-        return Path(self.overlay.name) if self.overlay else self.location
+        return Path(self.overlay.folder.name) if self.overlay else self.location
 
     @property
     def is_writable(self) -> bool:
@@ -87,6 +84,10 @@ class Workspace:
         return self.root / "inbox"
 
     @property
+    def settings_folder(self) -> Path:
+        return self.location / "assets_config"
+
+    @property
     def cache(self) -> Cache:
         return Cache(self)
 
@@ -96,7 +97,7 @@ class Workspace:
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.root / "assets_config")
+        return Settings(self.settings_folder)
 
     def dagster_home(self) -> Path:
         """Returns the folder of Dagster's instance, and writes its dagster.yaml if need be."""
@@ -122,7 +123,8 @@ class Workspace:
     def lock(self, name: str) -> FileLock:
         """Returns a named lock. It is re-entrant within a thread, and dies with its holder."""
         if self.overlay:  # every change takes a lock, and one to the overlay would be lost
-            raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(self.location))
+            number = self.overlay.error_number
+            raise OSError(number, os.strerror(number), str(self.location))
         (self.root / "locks").mkdir(exist_ok=True)
         # A soft lock, which filelock falls back to where there is no flock, outlives its holder.
         return FileLock(

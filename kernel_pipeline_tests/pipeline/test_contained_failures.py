@@ -1,14 +1,29 @@
 """A failure in one place must lose no timing, and stop no other work."""
 
 import errno
+import os
+import shutil
+from tempfile import TemporaryDirectory
+
+import pytest
 
 from kernel_pipeline.pipeline import comparisons
 from kernel_pipeline.pipeline.autotuning import WorkspaceModelSource
+from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.status import read_snapshot, update_report
 from kernel_pipeline.runtime.autotune.model_source import HOST, KernelTarget, TuningResult
 from kernel_pipeline.runtime.errors import Unreadable
 from kernel_pipeline.workspace import migrations
-from kernel_pipeline_tests.support import KEY, configure, train_versions
+from kernel_pipeline_tests.export.helpers import publish_two_versions
+from kernel_pipeline_tests.support import (
+    KEY,
+    call,
+    configure,
+    drop,
+    ingest,
+    timings,
+    train_versions,
+)
 from kernel_pipeline_tests.surface import unpack_workspace
 
 
@@ -37,3 +52,27 @@ def test_autotune_writes_to_the_real_inbox_of_a_workspace_in_an_overlay(tmp_path
     source.keep(TuningResult(target, "triton 3", {"n": 8}, {}, {"softmax_BLOCK=8": 1.0}, None))
     assert source.workspace.overlay
     assert len(list(root.glob("inbox/*/*/softmax/*.csv"))) == 1
+
+
+def test_a_withdrawn_header_is_set_aside_even_if_no_record_of_it_is_left(stored, monkeypatch):
+    workspace = stored(publish_two_versions)
+    folder = workspace.root / "exports" / KEY
+    header = (folder / "selector.hpp").read_text()
+    (folder / "exports.json").unlink()
+    shutil.rmtree(workspace.root / "manifests")
+    (folder / "notes.txt").write_text("mine")
+    monkeypatch.setattr(Exporter, "export", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        call("rollback")
+    assert not (folder / "selector.hpp").exists()
+    assert [path.read_text() for path in folder.glob("selector.hpp.kept-*")] == [header]
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a second file system")
+@pytest.mark.parametrize("name", ["normalized", "manifests"])
+def test_a_derived_folder_may_be_a_link_to_another_file_system(workspace, name):
+    with TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        (workspace.root / name).symlink_to(elsewhere)
+        drop(workspace, "a.csv", timings(5))
+        assert [result.status for result in ingest(workspace)] == ["ingested"]

@@ -8,13 +8,13 @@ rest.
 To add a format, raise FORMAT, give `_write_draft` its steps, and add a fixture to the tests.
 """
 
+import errno
 import json
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -38,21 +38,31 @@ class _FormatFile(BaseModel):
     """A draft is being put in place. Older releases keep out from then on."""
 
 
-def upgrade(root: Path) -> TemporaryDirectory[str] | None:
+class Overlay(NamedTuple):
+    """Stands in for a workspace that could not be converted in place, while this object lasts."""
+
+    folder: TemporaryDirectory[str]
+    error_number: int
+    """Why the workspace could not be written to."""
+
+
+def upgrade(root: Path) -> Overlay | None:
     """Migrates the workspace if it needs that. Returns an overlay if it cannot be written to."""
     if not _needs_migration(root):
         return None
-    with suppress(OSError):
+    try:
         _migrate_in_place(root)
+    except OSError as error:
+        overlay = Overlay(
+            TemporaryDirectory(prefix="kernel-pipeline-"), error.errno or errno.EACCES
+        )
+    else:
         return None
-    overlay = TemporaryDirectory(prefix="kernel-pipeline-")
-    folder = Path(overlay.name)
+    folder = Path(overlay.folder.name)
     if _has_committed_draft(root):
         shutil.copytree(root / _COMMITTED, folder, dirs_exist_ok=True)
     else:
         _write_draft(root, folder)
-    # Paths in the settings are relative to their real folder.
-    shutil.rmtree(folder / "assets_config", ignore_errors=True)
     _link_missing(root, folder)
     return overlay
 
