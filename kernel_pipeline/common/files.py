@@ -13,11 +13,12 @@ from kernel_pipeline.runtime.files import atomic
 
 @contextmanager
 def errors_naming(path: Path | str) -> Iterator[None]:
-    """Opens the message of any refusal raised inside with the file's path."""
+    """Opens the message of any refusal raised inside with the file's path, if there is one."""
     try:
         yield
     except PipelineError as error:
-        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        prefix = f"{path}: " if path else ""
+        raise type(error)(prefix + str(error).removeprefix(prefix)) from None
 
 
 def write_text(target: Path, text: str, *, private: bool = False) -> None:

@@ -28,9 +28,8 @@ def interval_of_mean(
     for draws in (slice(start, start + step) for start in range(0, RESAMPLES, step)):
         weights = random.standard_exponential((len(seen[draws]), count + 1))
         weights /= weights.sum(axis=1, keepdims=True)
-        seen[draws] = (weights[:, 1:] * (efficiency if redrawn is None else redrawn[draws])).sum(
-            axis=1
-        )
+        drawn = efficiency if redrawn is None else redrawn[draws]
+        seen[draws] = (weights[:, 1:] * drawn).sum(axis=1)
         share_unseen[draws] = weights[:, 0]
     lows = seen + share_unseen * unseen
     highs = seen + share_unseen

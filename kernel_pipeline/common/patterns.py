@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from kernel_pipeline.runtime.errors import PipelineError
 
-# A sound pattern takes microseconds. Each name earns it some time, which it may save up.
+# A usual pattern takes microseconds. Each name earns it some time, which it may save up.
 _EARNED_SECONDS = 0.002
 _SAVED_SECONDS = 5.0
 _LONGEST_MATCH_SECONDS = 1.0

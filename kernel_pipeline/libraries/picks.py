@@ -270,7 +270,7 @@ def loses_only_predictions(path: Path, content: str) -> bool:
 def holds_only_predictions(path: Path, library: str) -> bool:
     """Returns whether a file is a table of that library's, to which it has added no timing."""
     # Not normalized, since that would refuse the timings of a device that is not listed.
-    reader_name, tables = read_raw(ReadRequest(path, path.name, Sidecar(), lambda _: None))
+    reader_name, tables = read_raw(ReadRequest(path, path.name, Sidecar()))
     times = (table.rows["latency_ms"].to_numpy(float) for table in tables)
     return library in reader_name.lower() and all(are_predicted(ms).all() for ms in times)
 

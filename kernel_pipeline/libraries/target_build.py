@@ -10,10 +10,7 @@ from pathlib import Path
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_naming, require_file
 from kernel_pipeline.common.hardware import bare_arch
-from kernel_pipeline.libraries.picks import (
-    ModelProblems,
-    PicksRequest,
-)
+from kernel_pipeline.libraries.picks import ModelProblems, PicksRequest
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import DeviceProperties
 from kernel_pipeline.timings.toolchains import is_same_build

@@ -5,7 +5,6 @@
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -168,7 +167,7 @@ def part_for_model(reader: ProblemReader, problems: ProblemSet) -> ProblemSet | 
 
     Returns None if the model has neither a problem nor an error in the set.
     """
-    with errors_naming(problems.origin) if problems.origin else nullcontext():
+    with errors_naming(problems.origin):
         routing = route(problems, {"": reader})
         if not routing.models:
             return None
@@ -188,7 +187,7 @@ def _split_set(
     has_counts = problems.count_column is not None
     # A workload lists a program's calls, of which some may well have no model.
     is_workload = has_counts or (not every_row and is_aiter(problems.columns))
-    with errors_naming(problems.origin) if problems.origin else nullcontext():
+    with errors_naming(problems.origin):
         routing = route(problems, readers)
         if len(readers) == 1 and problems.is_table and not (is_workload and routing.models):
             ((key, reader),) = readers.items()

@@ -210,7 +210,7 @@ def _with_plain_numbers(
         unclear="" if delimiter == "," else ".,",
     )
     for name, column in separated.items():
-        values = cells.numbers(column, decimal)[0]
+        values = cells.numbers(column, decimal).values
         is_changed = np.isfinite(values) & (decimal == "," or ~column.str.fullmatch(_PLAIN))
         if is_changed.any() and (
             name in integers or np.isfinite(values[column != ""]).mean() > 0.5

@@ -17,7 +17,6 @@ from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.geometry import TILES
 from kernel_pipeline.runtime.ops import op_by_columns, op_type_of
 from kernel_pipeline.timings import cells, column_roles, columns
-from kernel_pipeline.timings.column_roles import swept_fields
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import are_device_numbers
 from kernel_pipeline.timings.frames import follows_kernel, is_text
@@ -199,7 +198,8 @@ def _choose_problem_columns(
         else:
             table.problem_columns.append(name)
             table.doubtful_columns.append(name)
-    table.problem_columns += swept_fields(rows, others, table.problem_columns, table.decimal)
+    swept = column_roles.swept_fields(rows, others, table.problem_columns, table.decimal)
+    table.problem_columns += swept
 
 
 def _find(sidecar: Sidecar, key: str, rows: pd.DataFrame) -> list[str]:

@@ -21,7 +21,6 @@ from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline.runtime.ops import op_by_columns, op_type_of
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import cells, columns
-from kernel_pipeline.timings.columns import looks_like_kernel_parameter
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import (
     first_rows,
@@ -316,7 +315,7 @@ def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) 
         suspects = [
             name
             for name in suspects
-            if looks_like_kernel_parameter(name)
+            if columns.looks_like_kernel_parameter(name)
             or name.lower() in SPLITS
             or (kernels < problems and follows_kernel(rows, name))
         ]

@@ -37,6 +37,7 @@ SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|m
 
 # A delimiter and its cell: the opening quote, the quoted text, the closing quote, and the rest.
 # The csv module would refuse a long cell, unless its limit were lifted for the whole process.
+# Arrow knows no space before a quote, and does not say which line has a quote left open.
 _CELL = {
     delimiter: re.compile(rf'[{delimiter}] *(?:(")((?:[^"]++|"")*+)("?))?([^{delimiter}]*)')
     for delimiter in _DELIMITERS
@@ -327,17 +328,13 @@ class _Splitter:
             is_short = any(name and not is_note(name) for name in row_header[len(cells) :])
             if fault or is_short or any(cells[len(row_header) :]):
                 self.broken[number] = fault or _other_width(cells, row_header)
-            rows[row_header][number] = (cells + [""] * (len(row_header) - len(cells)))[
-                : len(row_header)
-            ]
+            width = len(row_header)
+            rows[row_header][number] = cells[:width] + [""] * (width - len(cells))
         for row_header, by_line in rows.items():
             columns = list(zip(*by_line.values(), strict=True))
-            table = pa.table(
-                {
-                    row_header[i]: pa.array(columns[i], pa.large_string())
-                    for i in _wanted(row_header)
-                }
-            )
+            wanted = _wanted(row_header)
+            texts = [pa.array(columns[i], pa.large_string()) for i in wanted]
+            table = pa.table(texts, names=[row_header[i] for i in wanted])
             self.pieces[row_header].append((table, np.array(list(by_line))))
         return end
 

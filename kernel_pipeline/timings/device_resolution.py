@@ -50,7 +50,7 @@ def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
 
 
 def with_device_of_folders(sidecar: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
-    """Takes the hardware from the innermost folder named after some, if `source` names none."""
+    """Takes the hardware from the innermost folder that names any, if the sidecar has none."""
     for folder in reversed(folders):
         if catalog.find(folder):
             sidecar = sidecar.over(Sidecar(device=folder))

@@ -84,9 +84,8 @@ def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
         )
     table.problem_columns = [name for name in table.problem_columns if name not in clash]
     for name in table.kernel_columns:
-        values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0).column.astype(
-            object
-        )
+        typed = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0)
+        values = typed.column.astype(object)
         parameters[name] = values.where(values.notna(), parameters.get(name))
     if sidecar.kernel_parameters:
         keys["kernel_name"] = _tell_apart(names, parameters[table.kernel_columns])
@@ -214,13 +213,12 @@ def shared_op(names: Sequence[str], guesses: Sequence[str], by_columns: str | No
     `guesses` has each name's guessed op, and `by_columns` is the op whose fields the table has.
     """
     words = [re.findall("[a-z]+", name.lower()) for name in names]
-    op_words = set()
+    op_words: set[str] = set()
     for name_words, guess in zip(words, guesses, strict=True):
-        op_words |= (
-            set(islice(filter(_OP.fullmatch, name_words), 1))
-            if _NO_OP.fullmatch(guess)
-            else {guess}
-        )
+        if _NO_OP.fullmatch(guess):
+            op_words.update(islice(filter(_OP.fullmatch, name_words), 1))
+        else:
+            op_words.add(guess)
     op_words = {_SAME_OP.get(word, word) for word in op_words}
     if len({word for word in op_words if _OP.fullmatch(word)}) > 1:
         return None

@@ -52,18 +52,16 @@ class Normalized:
             empty = [
                 n for n in (*self.problem_columns, *self.kernel_columns) if rows[n].isna().all()
             ]
-            yield (
-                ModelKey(**parts),
-                Normalized(
-                    rows.drop(columns=empty).reset_index(drop=True),
-                    [name for name in self.problem_columns if name not in empty],
-                    [name for name in self.kernel_columns if name not in empty],
-                    self.kernel_pattern,
-                    self.lists_all_that_apply,
-                    absent=self.absent,
-                    as_gemm=self.as_gemm,
-                ),
+            table = Normalized(
+                rows.drop(columns=empty).reset_index(drop=True),
+                [name for name in self.problem_columns if name not in empty],
+                [name for name in self.kernel_columns if name not in empty],
+                self.kernel_pattern,
+                self.lists_all_that_apply,
+                absent=self.absent,
+                as_gemm=self.as_gemm,
             )
+            yield ModelKey(**parts), table
 
     def to_frame(self) -> pd.DataFrame:
         """Returns the rows in plain types, with the columns' roles in `attrs`."""

@@ -22,7 +22,6 @@ from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.kernel_fields import KernelFields, apply_pad_fixup, describe_kernels
 from kernel_pipeline.timings.measurements import Normalized, stack
-from kernel_pipeline.timings.problem_fields import settle_batch
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import complains_of_outputs, verified_column
@@ -106,7 +105,7 @@ def _normalize_table(
         for op_type in kernels.keys["op_type"].unique()
     ):
         keys = pd.DataFrame(out | {"device": device_of_row}).drop(columns="kernel_name")
-        settle_batch(table, keys, peak, request)
+        problem_fields.settle_batch(table, keys, peak, request)
 
     problem_of_row = group_codes(rows, table.problem_columns)
     firsts = first_rows(problem_of_row)

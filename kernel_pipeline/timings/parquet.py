@@ -14,7 +14,6 @@ from kernel_pipeline.common import limits, streams
 from kernel_pipeline.runtime.column_names import is_not_problem
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.names import parse_name, without_guesses
-from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.names.ck.tile import CK_ALIASES
 from kernel_pipeline.runtime.ops import OPS, op_by_columns, op_type_of
 from kernel_pipeline.timings import cells, columns
@@ -136,7 +135,8 @@ def _interpret(
         table.is_predicted |= is_predicted
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]
-        table.parse_name = _parse_without_guesses
+        # Normalized parquet has the key and the parameters, so nothing need be guessed.
+        table.parse_name = lambda name: without_guesses(parse_name(name))
         table.has_final_fields = True
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
@@ -160,8 +160,3 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
         if follows_name and (is_known or rows[name].nunique() > 1):
             parameters.append(name)
     return parameters
-
-
-def _parse_without_guesses(name: str) -> ParsedName:
-    """Parses a name without guessing, as normalized parquet has the key and the parameters."""
-    return without_guesses(parse_name(name))

@@ -20,6 +20,7 @@ from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import BatchMeaning, Sidecar, sidecar_advice
+from kernel_pipeline.timings.training_set import NEARLY_ALL
 
 _OTHER_OP_NAMES = {
     "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),
@@ -33,7 +34,6 @@ _BATCH_SPELLINGS = {
 _AGREEMENT = 0.1
 _SOME = 0.1
 """The share of problems from which something is no stray row."""
-_NEARLY_ALL = 0.9
 _SHORTEST_LAUNCH_MS = 0.001
 _NOISE = 0.03
 _MIN_LOG_ODDS = 7.0
@@ -133,9 +133,8 @@ def settle_batch(
         meaning = sidecar.batch_is or ("count" if letters(name) == letters(_BATCH_COUNT) else None)
         if meaning is None and (rows[name] > 1).any():
             is_batch = plain(name) not in AMBIGUOUS_BATCH_NAMES
-            meaning = _batch_meaning(
-                _batch_evidence(table, name, keys, peak), keys, is_batch=is_batch
-            )
+            evidence = _batch_evidence(table, name, keys, peak)
+            meaning = _batch_meaning(evidence, keys, is_batch=is_batch)
         elif meaning is None:  # nothing depends on it here, and other files may have real batches
             meaning = "count"
         if meaning is None:
@@ -155,12 +154,11 @@ def settle_batch(
 
 def _is_batch(column: pd.Series) -> bool:
     """Whether a column is named like a batch and holds counts: `b` may be a flag or a factor."""
-    if letters(str(column.name)) not in {*_BATCH_SPELLINGS, letters(_BATCH_COUNT)} or is_text(
-        column
-    ):
+    is_named_so = letters(str(column.name)) in {*_BATCH_SPELLINGS, letters(_BATCH_COUNT)}
+    if not is_named_so or is_text(column):
         return False
     values = column.dropna().to_numpy(np.float64)
-    return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))
+    return bool(((values >= 1) & (values % 1 == 0)).sum() >= NEARLY_ALL * len(values))
 
 
 def _batch_evidence(
@@ -194,9 +192,9 @@ def _batch_meaning(
     if not (batch > 1).any():
         return None
     work = problems.latency_ms * problems.tflops
-    if problems.share(np.isclose(work, gflop * batch, _AGREEMENT, 0)) >= _NEARLY_ALL:
+    if problems.share(np.isclose(work, gflop * batch, _AGREEMENT, 0)) >= NEARLY_ALL:
         return "count"
-    if problems.share(np.isclose(work, gflop, _AGREEMENT, 0)) >= _NEARLY_ALL:
+    if problems.share(np.isclose(work, gflop, _AGREEMENT, 0)) >= NEARLY_ALL:
         return "in_m"
     if (keys["op_type"] == "batched_gemm").all():
         return "count"

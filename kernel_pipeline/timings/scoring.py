@@ -42,7 +42,7 @@ def score_picks(
     fastest kernels, the pick counts as a little slower than those, or has no result without
     `assume_cut`.
     """
-    recorded_ms = _recorded_ms(data, problems, kernels)
+    recorded_ms = data.recorded_ms(problems, kernels)
     is_known = (problems >= 0) & (kernels >= 0)
     implied_ms = data.implied_ms(np.maximum(problems, 0), np.maximum(kernels, 0))
     is_implied = is_known & (assume_cut | np.isinf(implied_ms))
@@ -54,11 +54,6 @@ def score_picks(
     oracle_ms = np.where((problems >= 0) & np.isfinite(best_ms), best_ms, np.nan)
     efficiency = np.where(has_no_pick, 0, oracle_ms / ms)
     return PickScores(efficiency, ms, recorded_ms, np.broadcast_to(oracle_ms, ms.shape))
-
-
-def _recorded_ms(data: TrainingSet, problems: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    rows = data.find_pairs(problems, kernels)
-    return np.where(rows >= 0, data.pairs["latency_ms"].to_numpy()[rows], np.nan)
 
 
 def kernel_positions(data: TrainingSet, names: np.ndarray | Sequence[str | None]) -> np.ndarray:
@@ -82,8 +77,7 @@ def first_pick_efficiency(data: TrainingSet, cost: np.ndarray) -> np.ndarray:
 
 def untried_counts(data: TrainingSet, kernel_count: int) -> np.ndarray:
     """Counts, for each problem, those of `kernel_count` kernels that might beat its oracle."""
-    tried = np.bincount(data.problem, minlength=len(data.problems))
-    return np.where(data.absent_is_unknown(), kernel_count - tried, 0)
+    return np.where(data.absent_is_unknown(), kernel_count - data.tried_count, 0)
 
 
 def folds_of(data: TrainingSet, count: int) -> np.ndarray:
@@ -112,8 +106,7 @@ class PairGrid:
         return score_picks(self.data, self.problems[:, None], np.arange(len(self.data.kernels)))
 
     def recorded_ms(self) -> np.ndarray:
-        """Returns each cell's time: infinite where the kernel failed, and NaN with no row."""
-        return _recorded_ms(self.data, self.problems[:, None], np.arange(len(self.data.kernels)))
+        return self.data.recorded_ms(self.problems[:, None], np.arange(len(self.data.kernels)))
 
 
 @dataclass(frozen=True)

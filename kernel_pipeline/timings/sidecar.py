@@ -83,11 +83,11 @@ class Sidecar(Strict):
     """Whether a GEMM's column `batch` counts the GEMMs, or is already part of `m`."""
 
     sheet: str | None = None
-    """Of a workbook in which several hold timings."""
+    """The sheet to read, where several of a workbook hold timings."""
     kernel_column: str | None = None
     time_column: str | None = None
     time_columns: dict[str, str] | None = None
-    """For a wide table: each time column, with the name of its kernel."""
+    """A wide table's time columns, each with the name of its kernel."""
     time_unit: TimeUnit | None = None
     kernel_parameters: tuple[str, ...] | None = None
     problem_columns: tuple[str, ...] | None = None
@@ -142,7 +142,7 @@ class Sidecar(Strict):
     @field_validator("wrong_result", mode="before")
     @classmethod
     def _read_each_rule(cls, rules: Any) -> Any:
-        """Reads them here, so that an error tells of the rule and not of both of its forms."""
+        """Validates the rules here, so that an error names one rule, and not both forms."""
         if isinstance(rules, list | tuple):
             return tuple(map(WrongResult.model_validate, rules))
         return None if rules is None else WrongResult.model_validate(rules)
@@ -190,7 +190,7 @@ class Sidecar(Strict):
 
 
 def _from_digits(text: str) -> datetime | None:
-    """Reads a time such as 20260304 or 202603041830, or gives None."""
+    """Reads a time such as 20260304 or 202603041830, or returns None."""
     match = _DIGITS_ONLY.fullmatch(text)
     if match is None or int(match["day"][:4]) not in _YEARS:
         return None

@@ -23,8 +23,7 @@ from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.expressions import is_name, parsed
 from kernel_pipeline.runtime.geometry import SPLITS
 from kernel_pipeline.runtime.names import distinct_parameters, parse_name
-from kernel_pipeline.runtime.ops import Op, op_by_columns
-from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.runtime.ops import Op
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings.frames import columns_of, is_text, kernel_table
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -113,8 +112,7 @@ def suspects_by_results(data: TrainingSet) -> Suspects:
     # Where every kernel is wrong, the reference or the tolerance may be at fault instead.
     everyone = np.clip(len(data.kernels), 2, _ALL_KERNELS)
     is_shared = ((wrong_count >= everyone) & (data.timed_count == 0))[data.problem]
-    op = op_by_columns(data.about.key.op_type, list(data.problems))
-    search = _RuleSearch(op, columns_of(data.problems))
+    search = _RuleSearch(data.op, columns_of(data.problems))
     rows_of_kernel = data.pairs.groupby("kernel").indices
     safe_where = {}
     checked = {}
@@ -270,7 +268,8 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
         distance = np.abs(offsets).sum(axis=1)
         nearest = np.argsort(distance, kind="stable")[:_TREND_KERNELS]
         kernel_pairs = timed.pairs.iloc[rows_of_kernel[kernel]]
-        behind = _log_ms(timed, kernel_pairs["problem"].to_numpy(), others[nearest])
+        problems = kernel_pairs["problem"].to_numpy()
+        behind = np.log(timed.recorded_ms(problems[:, None], others[nearest]))
         behind -= np.log(kernel_pairs["latency_ms"].to_numpy())[:, None]
         leads, judged = _leads(offsets[nearest], behind, limit)
         # A broken tile is fast in all its variants, which shield each other. That takes more proof.
@@ -279,11 +278,8 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
         if 0 < is_variant.sum() <= most_variants and 2 * leads.sum() < judged:
             rest = offsets[nearest][~is_variant], behind[:, ~is_variant]
             together, judged_together = _leads(*rest, _VARIANTS_FACTOR * limit)
-            leads, judged = (
-                (together, judged_together)
-                if 2 * together.sum() >= judged_together > 0
-                else (leads, judged)
-            )
+            if 2 * together.sum() >= judged_together > 0:
+                leads, judged = together, judged_together
         if leads.any() and (leads & kernel_pairs["checked"].to_numpy(bool)).sum() < _MIN_WINS:
             counts[kernel] = (leads.sum(), judged)
     # If many kernels lead on a few shapes each, the op simply has sharp optima.
@@ -326,12 +322,6 @@ def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return numbers.rank(method="dense").fillna(0).to_numpy(), kinds
 
 
-def _log_ms(timed: TrainingSet, problems: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Returns a row for each problem and a column for each kernel; NaN where not timed."""
-    rows = timed.find_pairs(problems[:, None], kernels[None])
-    return np.where(rows >= 0, np.log(timed.pairs["latency_ms"].to_numpy()[rows]), np.nan)
-
-
 def _over_trend(offsets: np.ndarray, behind: np.ndarray) -> float:
     """Measures a kernel's lead over a plane through the nearby kernels' times, or their logs."""
     usual = pd.DataFrame(behind).median().to_numpy()
@@ -351,11 +341,10 @@ def note_anomalies(data: TrainingSet) -> None:
     quality = data.about.quality
     timed = data.with_pairs(data.works)
     spikes = timed.pairs.iloc[_spikes(timed)]
-    op = op_by_columns(data.about.key.op_type, list(data.problems))
     quality.spikes = len(spikes)
     quality.spike_examples = [
         f"{data.kernels.index[pair.kernel]} at {pair.latency_ms:.4g} ms on "
-        + describe(data.problems.iloc[pair.problem].to_dict(), op)
+        + data.describe(pair.problem)
         for pair in spikes.head(1).itertuples()
     ]
     quality.alike_kernels = _identical_kernels(timed)[:20]
@@ -391,8 +380,8 @@ def _identical_kernels(data: TrainingSet) -> list[list[str]]:
     for kernel, rows in data.pairs.groupby("kernel").indices.items():
         # A coarse clock makes any two kernels equal on a problem or two.
         if len(np.unique(latency[rows])) >= 3:
-            checksum = hashlib.sha256(
-                data.problem[rows].tobytes() + latency[rows].tobytes()
-            ).digest()
-            groups.setdefault(checksum, []).append(data.kernels.index[kernel])
+            timings = data.problem[rows].tobytes() + latency[rows].tobytes()
+            groups.setdefault(hashlib.sha256(timings).digest(), []).append(
+                data.kernels.index[kernel]
+            )
     return [names for names in groups.values() if len(names) > 1]

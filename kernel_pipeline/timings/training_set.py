@@ -14,7 +14,7 @@ from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.ops import Op, op_by_columns
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.sidecar import Absent
@@ -148,6 +148,10 @@ class TrainingSet:
     origins: pd.DataFrame
     """Each problem's `toolchain`, or "", and what an `absent` pair means there."""
 
+    @property
+    def op(self) -> Op:
+        return op_by_columns(self.about.key.op_type, list(self.problems))
+
     @cached_property
     def problem(self) -> np.ndarray:
         return self.pairs["problem"].to_numpy()
@@ -159,6 +163,10 @@ class TrainingSet:
     @cached_property
     def works(self) -> np.ndarray:
         return np.isfinite(self.pairs["latency_ms"].to_numpy())
+
+    @cached_property
+    def tried_count(self) -> np.ndarray:
+        return np.bincount(self.problem, minlength=len(self.problems))
 
     @cached_property
     def timed_count(self) -> np.ndarray:
@@ -181,14 +189,13 @@ class TrainingSet:
     @cached_property
     def has_only_winners(self) -> np.ndarray:
         """Marks the problems with one tried kernel, or with one from each list of winners."""
-        tried = np.bincount(self.problem, minlength=len(self.problems))
-        is_listed = self.about.has_only_winner_lists & (tried < len(self.kernels))
-        return (tried == 1) | is_listed
+        is_listed = self.about.has_only_winner_lists & (self.tried_count < len(self.kernels))
+        return (self.tried_count == 1) | is_listed
 
     def describe(self, problem: int) -> str:
         """Spells the problem at a position as `select --problem` takes it."""
         (fields,) = self.problems.iloc[[problem]].to_dict("records")
-        return describe(fields, op_by_columns(self.about.key.op_type, list(fields)))
+        return describe(fields, self.op)
 
     def replaced(self, drops: Sequence[DropRef]) -> list[DropRef]:
         """Returns those of the merged drops of which newer toolchains leave nothing."""
@@ -234,8 +241,8 @@ class TrainingSet:
 
     def scorable(self, min_candidates: int) -> np.ndarray:
         """Marks the problems on which enough kernels were timed, or all that apply were tried."""
-        tried = np.bincount(self.problem, minlength=len(self.problems))
-        all_tried = self.absent_means("unsupported") | (tried >= len(np.unique(self.kernel)))
+        all_tried = self.tried_count >= len(np.unique(self.kernel))
+        all_tried |= self.absent_means("unsupported")
         # A cut table has the true oracle. With nothing beside it, no other pick can be scored.
         all_tried |= self.absent_means("slow") & (self.timed_count > 1)
         # The best of a model's shortlist is no oracle to judge that model by.
@@ -255,6 +262,11 @@ class TrainingSet:
         wanted = problem * width + kernel
         rows = np.minimum(np.searchsorted(present, wanted), len(present) - 1)
         return np.where((present[rows] == wanted) & (problem >= 0) & (kernel >= 0), rows, -1)
+
+    def recorded_ms(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        """Returns each pair's time: infinite where the kernel failed, and NaN with no row."""
+        rows = self.find_pairs(problem, kernel)
+        return np.where(rows >= 0, self.pairs["latency_ms"].to_numpy()[rows], np.nan)
 
     def find_kernels(self, names: Iterable[str]) -> np.ndarray:
         """Finds the position of each kernel, under any of its spellings, or -1."""

@@ -27,6 +27,7 @@ from kernel_pipeline.timings.faults import (
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.raw import FILE_ERROR, RawTable
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
+from kernel_pipeline.timings.training_set import NEARLY_ALL
 
 AITER_LIMIT = "5%"
 """That of its GEMM tuners, on the share of wrong elements."""
@@ -43,7 +44,6 @@ _VERDICTS: dict[VerdictKind, tuple[bool, str]] = {
 _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
 # PASS under such a name says nothing of the output.
 _OF_A_STEP = re.compile(r"(?i)compil|build|launch|exec|(?<![a-z])run|exit|perf|timing")
-_NEARLY_ALL = 0.9
 
 
 def read_checks(
@@ -115,11 +115,8 @@ def _differs_by_kernel(rows: pd.DataFrame, name: str, fields: list[str]) -> bool
 def _holds_figures(table: RawTable, name: str) -> bool:
     """Whether a column holds numbers, rather than words or flags."""
     values, is_word = cells.numbers(table.rows[name], table.decimal)
-    is_flag = (
-        cells.distinct_text(table.rows[name])
-        .texts.str.lower()
-        .isin(["0", "1", "true", "false", ""])
-    )
+    words = cells.distinct_text(table.rows[name]).texts.str.lower()
+    is_flag = words.isin(["0", "1", "true", "false", ""])
     return bool(np.isfinite(values).sum() > is_word.sum() and not is_flag.all())
 
 
@@ -169,7 +166,7 @@ def holds_verdicts(column: pd.Series) -> bool:
     is_verdict = is_plain | words.str.contains(f"{ANY_FAULT}|{UNCHECKED}").to_numpy(bool)
     is_filled = ~words.isin(cells.MISSING).to_numpy()[codes]
     has_both = words.str.match("pass|ok|success").any() and words.str.match("fail").any()
-    return bool(is_verdict[codes][is_filled].mean() >= (0.5 if has_both else _NEARLY_ALL))
+    return bool(is_verdict[codes][is_filled].mean() >= (0.5 if has_both else NEARLY_ALL))
 
 
 def mark_reported_failures(table: RawTable) -> None:

@@ -53,10 +53,10 @@ def next_pairs(
     p, k, cost = (part[np.isfinite(cost)] for part in (p, k, cost))
 
     # Each problem is filled to a scorable group before the next is begun; then all grow evenly.
-    tried = np.bincount(data.problem, minlength=len(data.problems))
-    depth = tried[p] + np.arange(len(p)) - np.searchsorted(p, p)
+    tried = data.tried_count[p]
+    depth = tried + np.arange(len(p)) - np.searchsorted(p, p)
     group = max(_LEAST_GROUP, settings.min_candidates)
-    lot = random.random(len(data.problems))[p] - (tried[p] > 0)
+    lot = random.random(len(data.problems))[p] - (tried > 0)
     places = p[np.lexsort((depth, lot, np.maximum(depth - group + 1, 0)))[:count]]
 
     tries = np.bincount(data.kernel, minlength=len(data.kernels))

@@ -26,7 +26,7 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     # Where the work is only described as a GEMM, its tiles need not lie in shared memory.
     capacity = None if pairs.features.tiling else pairs.features.device.lds_capacity
     sizes = pairs.kernels.shared_bytes
-    # A problem on which nothing ran tells of the run, not of the kernels.
+    # A problem on which nothing ran is evidence about the run, not the kernels.
     real_tries = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
     most_shared_bytes = (

@@ -1,4 +1,4 @@
-"""Scores the training recipe on problems that it never saw, beside two simple baselines."""
+"""Scores the training procedure on problems that it never saw, beside two simple baselines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -132,9 +132,8 @@ def _picks_of(
     data = fold.trainer.data
     models = fold.models
     # As in `select`, the candidates are the kernels that the model measured.
-    unknown = (
-        np.bincount(data.kernel[~fold.held_out[data.problem]], minlength=len(data.kernels)) == 0
-    )
+    measured = data.kernel[~fold.held_out[data.problem]]
+    unknown = np.bincount(measured, minlength=len(data.kernels)) == 0
     for grid in grids(data, np.flatnonzero(fold.held_out & scored)):
         pairs = fold.trainer.pairs(*grid.pairs)
         assessed = {n: models[n].assess(pairs) for n in {"model", *names} if n in models}

@@ -138,6 +138,9 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         failures = beside.submit(_failures_by_kernel if by_kernel else _failures, sample, matrix)
         networks = _networks(sample, matrix, prior)
     blend = replace(_BLEND, caution=_CAUTION) if by_kernel else _BLEND
+    if len(np.unique(data.kernel)) <= _FEW_KERNELS:
+        # A few kernels are too few for the networks alone to judge a new one by.
+        blend = replace(blend, far_behind=1)
     return Ensemble(
         networks=networks,
         trees=trees.result(),
@@ -145,10 +148,7 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         failures_by_kernel=failures.result() if by_kernel else None,
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
-        # A few kernels are too few for the networks alone to judge a new one by.
-        blend=replace(blend, far_behind=1)
-        if len(np.unique(data.kernel)) <= _FEW_KERNELS
-        else blend,
+        blend=blend,
     )
 
 
@@ -214,7 +214,7 @@ def fit_trees(
 
 def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     data = sample.data
-    # A problem on which nothing ran tells of the run, not of the kernels.
+    # A problem on which nothing ran is evidence about the run, not the kernels.
     complete = data.absent_means("unsupported")
     informative = ((data.timed_count > 0) | complete)[data.problem]
     matrix = matrix[informative]

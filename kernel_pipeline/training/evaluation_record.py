@@ -90,6 +90,7 @@ class Comparison(BaseModel):
     """A model's versions on the workspace's workload, and against its baseline."""
 
     stamp: str
+    """The cache entry's inputs digest. The name is a key of `status --json`."""
     held_out: EvaluationRecord | None = None
     """Each pick comes from a model that never saw the problem."""
     served: EvaluationRecord | None = None
@@ -101,10 +102,11 @@ class Comparison(BaseModel):
     baselines: list[str] = []
     """The entries of the setting that apply to this model."""
     error: str | None = None
+    """Why the comparison cannot be made. A comparison with an error is never stored."""
 
     @property
     def main(self) -> EvaluationRecord | None:
-        """A workload's own shapes are what will run. Without one, only new problems tell."""
+        """The scores on the workload's shapes, which will run, or else the held-out ones."""
         return self.served or self.held_out
 
     def of_version(self, number: int | None) -> Result | None:

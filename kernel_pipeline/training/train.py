@@ -1,5 +1,6 @@
 """Trains one version, with its held-out figures and its notes."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -265,11 +266,10 @@ def _notes(
             "winners_only",
             "each problem's one kernel is taken as its winner, and all others as slower",
         )
-    restrictions = model.constraints.restrictions
-    for name in dict.fromkeys(restriction.field for restriction in restrictions):
-        count = sum(
-            len(restriction.kernels) for restriction in restrictions if restriction.field == name
-        )
+    restricted = Counter[str]()
+    for restriction in model.constraints.restrictions:
+        restricted[restriction.field] += len(restriction.kernels)
+    for name, count in restricted.items():
         note(
             "restricted_kernels",
             f"{counted(count, 'kernel', 'is')} proposed only for the {name} values that each was"
@@ -296,11 +296,9 @@ def timings_of(data: TrainingSet) -> MeasuredTimes:
     order = np.lexsort((ms, timed.problem))
     counts = data.timed_count
     firsts = np.cumsum(counts) - counts
-    most = (
-        len(ms)
-        if len(ms) <= _MOST_STORED
-        else max(_LEAST_STORED_PER_PROBLEM, _MOST_STORED // len(counts))
-    )
+    most = len(ms)
+    if most > _MOST_STORED:
+        most = max(_LEAST_STORED_PER_PROBLEM, _MOST_STORED // len(counts))
     stored = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
     rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:

@@ -44,18 +44,10 @@ _ERRORS = ("errRatio", "err_ratio", "err", "err1", "err2")
 # Two tuners have limits of their own.
 _MOE_LIMIT = "10%"
 _MX_BATCHED_LIMIT = "2%"
-_COLUMNS: tuple[str, ...] = (
-    *_GEMM,
-    *_INDEXES,
-    *_MOE,
-    *_MOE_MORE,
-    *_MOE_CHOICES,
-    *_NAMES,
-    "us",
-    "us1",
-    "us2",
+_COLUMNS = (
+    *(*_GEMM, *_INDEXES, *_MOE, *_MOE_MORE, *_MOE_CHOICES, *_NAMES),
+    *("us", "us1", "us2", "gfx", "cu_num", *_ERRORS),
 )
-_COLUMNS += ("gfx", "cu_num", *_ERRORS)
 _SCALINGS = ("blockscale", "bpreshuffle")
 # The columns that only some versions write, each with the one that it follows.
 _ADDED = {"gfx": None, "libtype": "k", "xbf16": "run1stage", "flat": "xbf16", "_tag": "bw"}

@@ -10,7 +10,6 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
-from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
@@ -86,5 +85,5 @@ def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> st
 
 def is_pairs(path: Path, _content: str = "") -> bool:
     """Goes by the file's form. The driver reads every key as a problem, so there is no marker."""
-    by_problem = read_json(path, dict[str, list[str]])
+    by_problem = streams.read_json(path, dict[str, list[str]])
     return all(re.fullmatch(r"[0-9]+(x[0-9]+)+|.*=.*", problem) for problem in by_problem)

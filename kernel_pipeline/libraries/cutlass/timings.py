@@ -58,11 +58,8 @@ def read(request: ReadRequest) -> list[RawTable]:
         block.cells = benchmark_formats.with_spelling(block.cells, spelt)
         _leave_out_other_providers(block, request)
         if len(block.lines):
-            tables.append(
-                benchmark_formats.interpret_by_roles(
-                    block, request, _lay_out(block, is_conv=is_conv)
-                )
-            )
+            roles = _lay_out(block, is_conv=is_conv)
+            tables.append(benchmark_formats.interpret_by_roles(block, request, roles))
     return tables
 
 
@@ -84,9 +81,8 @@ def _leave_out_other_providers(block: TextBlock, request: ReadRequest) -> None:
 def _lay_out(block: TextBlock, *, is_conv: bool) -> ColumnRoles:
     rows = block.cells.rename(columns=_RENAMED)
     operands = _CONV_OPERANDS if is_conv else _GEMM_OPERANDS
-    if missing := [
-        name for name in (*operands, *("nck" if is_conv else "mnk")) if name not in rows
-    ]:
+    sizes = "nck" if is_conv else "mnk"
+    if missing := [name for name in (*operands, *sizes) if name not in rows]:
         raise PipelineError(
             f"of the CUTLASS profiler's files, those of GEMMs and convolutions are known, and this"
             f" one has no column {some_of(missing)}. Describe its columns in a sidecar"
@@ -120,9 +116,9 @@ def _lay_out(block: TextBlock, *, is_conv: bool) -> ColumnRoles:
 def _with_cluster(names: pd.Series, rows: pd.DataFrame) -> pd.Series:
     """Adds the cluster's shape where it is chosen at run time, and so is not in the name."""
     sides = [canonical_text(rows[name]) for name in _CLUSTER if name in rows]
-    shapes = ["x".join(filter(None, shape)) for shape in zip(*sides, strict=True)] or [""] * len(
-        names
-    )
+    if not sides:
+        return names
+    shapes = ["x".join(filter(None, shape)) for shape in zip(*sides, strict=True)]
     named = (
         name
         if not name or set(shape) <= {"1", "x"} or f"_{shape}_" in name

@@ -110,7 +110,7 @@ def calls_of(request: PicksRequest, tally: Tally, can_name: KernelTest) -> Itera
 
 
 def _untimed(fields: Mapping[str, str], known: Mapping[str, str], dtype: str) -> str:
-    """Names a field of the call that a model of another family was not asked about."""
+    """Names a field of the call that a model of another family does not take into account."""
     needed = BINDING_FIELDS - {"out_dtype", "bias_type"}
     timed = timed_fields(fields, dtype).items()
     return next((name for name, value in timed if name in needed and known.get(name) != value), "")

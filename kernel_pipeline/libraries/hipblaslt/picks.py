@@ -51,11 +51,7 @@ def write(request: PicksRequest) -> Export:
     header, sample = _columns(like) if like else (_HEADER.split(","), {})
     if like and "gcnArchName" in sample:
         like.check_arch(sample["gcnArchName"], device)
-    usual: dict[str, object] = {
-        "alpha": "1",
-        "gcnArchName": device.arch,
-        "CUs": str(device.num_cus),
-    }
+    usual = {"alpha": "1", "gcnArchName": device.arch, "CUs": str(device.num_cus)}
     usual |= {name: sample[name] for name in ("gcnArchName", "CUs") if name in sample}
     words = _type_words(like, device.arch)
     rows: dict[tuple[object, ...], dict[str, str]] = {}

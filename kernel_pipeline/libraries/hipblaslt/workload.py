@@ -7,12 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from math import isnan
 
-from kernel_pipeline.problems.files import (
-    Lines,
-    LogEntryReader,
-    LogSectionReader,
-    WorkloadReaders,
-)
+from kernel_pipeline.problems.files import Lines, LogEntryReader, LogSectionReader, WorkloadReaders
 from kernel_pipeline.problems.problem_set import COUNT_NAMES, count_in
 from kernel_pipeline.problems.workload import (
     LoggedCall,
@@ -52,11 +47,10 @@ _TUNABLEOP_TYPE = re.compile(r"[A-Za-z0-9]+(?:_e[0-9]m[0-9][a-z]*(?:_x2)?)?")
 
 def _from_command(command: str) -> list[LoggedCall]:
     flags = flags_of(command).items()
-    options = _named(
-        (flag.lstrip("-"), value or "1" * is_call_column(flag)) for flag, value in flags
-    )  # a bare switch is on
+    # A bare switch is on.
+    pairs = ((flag.lstrip("-"), value or "1" * is_call_column(flag)) for flag, value in flags)
     defaults = {"precision": "f32_r" if command.startswith("rocblas") else "f16_r"}
-    return [_call(defaults | {"transa": "N", "transb": "N"} | options)]
+    return [_call(defaults | {"transa": "N", "transb": "N"} | _named(pairs))]
 
 
 def _from_profile(entry: str) -> list[LoggedCall]:

@@ -212,7 +212,7 @@ def _find_key(problem: RankedProblem) -> str:
 
 def _entries(problem: RankedProblem, scratch: Scratch) -> str:
     """Lists the solvers by rising time. MIOpen takes the first that applies and fits."""
-    _, direction, fallback = _DIRECTIONS[problem.kind.variant]
+    direction = _DIRECTIONS[problem.kind.variant]
     solvers = [_solver(pick.kernel, pick.parameters) for pick in problem.ranked]
     fields = take(problem.model.problems.fields, [problem.row])
     sizes = scratch.sizes(fields, np.zeros(len(solvers), int), [p.kernel for p in problem.ranked])
@@ -222,10 +222,10 @@ def _entries(problem: RankedProblem, scratch: Scratch) -> str:
         ms = max(pick.ms, ms * 1.001)  # it sorts by time, so rounding must leave no tie
         if not np.isnan(size):
             entries.setdefault(solver, (ms, int(size)))
-    entries.setdefault(fallback, (ms * _FALLBACK_SLOWDOWN, 0))
+    entries.setdefault(direction.naive_solver, (ms * _FALLBACK_SLOWDOWN, 0))
     return ";".join(
         f"{solver}:{predicted_text(ms)},{predicted_size(size)}"
-        f",miopenConvolution{direction}Algo{_algorithm(solver)}"
+        f",miopenConvolution{direction.algorithm_word}Algo{_algorithm(solver)}"
         for solver, (ms, size) in entries.items()
     )
 

@@ -4,12 +4,7 @@ import re
 from collections.abc import Mapping
 
 from kernel_pipeline.libraries.miopen.timings import KEY, one_layout, problems_of_keys
-from kernel_pipeline.problems.files import (
-    Lines,
-    LogEntryReader,
-    LogSectionReader,
-    WorkloadReaders,
-)
+from kernel_pipeline.problems.files import Lines, LogEntryReader, LogSectionReader, WorkloadReaders
 from kernel_pipeline.problems.workload import (
     LoggedCall,
     ProblemSetBuilder,

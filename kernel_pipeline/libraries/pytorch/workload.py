@@ -14,10 +14,7 @@ import numpy as np
 
 from kernel_pipeline.common import limits, streams
 from kernel_pipeline.problems import tables
-from kernel_pipeline.problems.files import (
-    WholeFileReader,
-    WorkloadReaders,
-)
+from kernel_pipeline.problems.files import WholeFileReader, WorkloadReaders
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.workload import (
     Problem,

@@ -36,8 +36,8 @@ _OP_FLAGS = {
     "-F": "grouped_conv",
     "-f": "conv_gemm",
     "-transC": "gemm_gemm",
+    "-transA": "gemm_universal",
 }
-_OP_FLAGS |= {"-transA": "gemm_universal"}
 # What a release that has no such flag computes. Any other is off.
 _IMPLIED = {"splitkv": 1, "numheadsq": 1, "numheadskv": 1}
 _OPTIONAL = re.compile(rf"trans\w+|withattn\w+|causal|returnlse|sliding\w+|{'|'.join(_IMPLIED)}")
@@ -126,9 +126,7 @@ def _flag_values(problem: RankedProblem) -> dict[str, Value | None]:
     known["gemmo"] = known.get("o", known.get("gemmo"))
     out = str(fields.get("out_dtype", kind.dtype))
     known |= {"t": _TYPES.get(kind.dtype, kind.dtype), "outdatatype": _TYPES.get(out, out)}
-    operands = (
-        "qkvo" if kind.op_type == "attention" else "abco" if kind.op_type == "gemm_gemm" else "abo"
-    )
+    operands = {"attention": "qkvo", "gemm_gemm": "abco"}.get(kind.op_type, "abo")
     known |= {f"trans{x}": order == "c" for x, order in zip(operands, kind.layout, strict=False)}
     return known
 

@@ -25,7 +25,6 @@ from kernel_pipeline.runtime.names.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.ops import canonical_direction
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.any_table import mark_cut_off, read_metrics
-from kernel_pipeline.timings.cells import map_text
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import mark_odd_archs
 from kernel_pipeline.timings.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE
@@ -86,6 +85,8 @@ USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
 _NOT_PROBLEM = ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
 _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
 CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
+CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
+CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
 CONV_DIRECTIONS = {"forward": "1", "bwd_data": "2", "bwd_weight": "4"}
 _DIRECTION_OF = {number: direction for direction, number in CONV_DIRECTIONS.items()}
 _ENTRY = re.compile(r"\t\s*conv(?P<dtype>\w*) (?P<flags>-[^\t]*)\t(?P<winner>[^\t]*)")
@@ -135,9 +136,9 @@ def _rename(block: TextBlock) -> str:
 
 
 def _joined(blocks: list[TextBlock]) -> TextBlock:
-    lines = np.concatenate([block.lines for block in blocks])
     if len(blocks) == 1:
         return blocks[0]
+    lines = np.concatenate([block.lines for block in blocks])
     order = np.argsort(lines, kind="stable")
     rows = pd.concat([block.cells for block in blocks], ignore_index=True).astype("str").fillna("")
     broken = {line: why for block in blocks for line, why in block.broken.items()}
@@ -161,10 +162,10 @@ def _tables(op_type: str, block: TextBlock, request: ReadRequest) -> list[RawTab
     faults.mark(empty, FAILED, "the configuration does not apply or does not compile")
     read_metrics(all_rows, request)
     rows["layout"] = _layout(all_rows)
-    rows["dtype"] = map_text(rows["dtype"], canonical_dtype)
+    rows["dtype"] = cells.map_text(rows["dtype"], canonical_dtype)
     if "out_dtype" in rows:
-        out_dtype = map_text(rows["out_dtype"], canonical_dtype)
-        usual = map_text(rows["dtype"], _usual_output)
+        out_dtype = cells.map_text(rows["out_dtype"], canonical_dtype)
+        usual = cells.map_text(rows["dtype"], _usual_output)
         rows["out_dtype"] = out_dtype.where(rows["out_dtype"] != "", usual)
     if op_type == "grouped_conv":
         rows["G"], unclear = _recover_groups(all_rows, request)
@@ -197,7 +198,7 @@ def _parse(arch: str, dtype: str, name: str) -> ParsedName:
 def _layout(table: RawTable) -> pd.Series:
     """Takes the layout columns away. TransA=False with TransB=True is rcr."""
     rows = table.rows
-    axes = [map_text(rows.pop(name), axes_of) for name in _LAYOUTS if name in rows]
+    axes = [cells.map_text(rows.pop(name), axes_of) for name in _LAYOUTS if name in rows]
     orders = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
         orders += pd.array(["r", "c"], "str").take(table.flags(name).yes.astype(int))
@@ -205,7 +206,7 @@ def _layout(table: RawTable) -> pd.Series:
     if not axes:
         return orders
     joined = orders.str.cat(axes, sep="-").str.strip("-")
-    return map_text(joined, lambda text: USUAL_LAYOUTS.get(text, text))
+    return cells.map_text(joined, lambda text: USUAL_LAYOUTS.get(text, text))
 
 
 def axes_of(layout: str) -> str:
@@ -217,10 +218,6 @@ def _usual_output(dtype: str) -> str:
     if dtype == "int8":
         return "int32"
     return "fp32" if (element_bytes(dtype) or 2) < 2 else dtype
-
-
-CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
-CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
 
 
 class _TunedEntry(NamedTuple):
@@ -310,9 +307,8 @@ def _with_equal_columns(rows: pd.DataFrame, runs: list[np.ndarray]) -> list[list
     """Groups runs by all their columns, as a signature leaves out the layout and the device."""
     by_columns: dict[tuple[object, ...], list[np.ndarray]] = {}
     for run in runs:
-        by_columns.setdefault(tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"])), []).append(
-            run
-        )
+        problem = tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"]))
+        by_columns.setdefault(problem, []).append(run)
     return list(by_columns.values())
 
 

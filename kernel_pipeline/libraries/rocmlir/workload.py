@@ -4,10 +4,7 @@ import re
 
 from kernel_pipeline.libraries.miopen import workload as miopen
 from kernel_pipeline.libraries.rocmlir.timings import USUAL_LAYOUTS, axes_of
-from kernel_pipeline.problems.files import (
-    LogEntryReader,
-    WorkloadReaders,
-)
+from kernel_pipeline.problems.files import LogEntryReader, WorkloadReaders
 from kernel_pipeline.problems.workload import LoggedCall, UnsupportedCall, gemm, integer_in
 from kernel_pipeline.runtime.dtypes import canonical_dtype
 

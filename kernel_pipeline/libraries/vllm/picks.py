@@ -13,12 +13,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.results import Export
-from kernel_pipeline.libraries.picks import (
-    PicksRequest,
-    RankedProblem,
-    Tally,
-    ranked_problems,
-)
+from kernel_pipeline.libraries.picks import PicksRequest, RankedProblem, Tally, ranked_problems
 from kernel_pipeline.libraries.target_build import TargetFile, device_of, shipped_files
 from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -50,9 +45,9 @@ _NAME = re.compile(
 _FP4 = "nvfp4_emulation"
 # The word in the file's name. vLLM has none for 16 bits, for int8_w8a8 and for the MX formats.
 _WORDS = {word: word for word in ("fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16", _FP4)}
-_DEVICES = {f"mi{n}": f"AMD_Instinct_MI{n.upper()}" for n in ("300a", "300x", "308x", "325x")}
 _WORDS |= {"fp32": "float32", "float32": "float32", "fp8": "fp8_w8a8", "int4": "int4_w4a16"}
 _WORDS |= dict.fromkeys(("", "fp16", "bf16", "int8_w8a8", "mxfp4", "mxfp6", "mxfp8"), "")
+_DEVICES = {f"mi{n}": f"AMD_Instinct_MI{n.upper()}" for n in ("300a", "300x", "308x", "325x")}
 _DEVICES |= {"h100": "NVIDIA_H100_80GB_HBM3", "h200": "NVIDIA_H200"}
 _DEVICES |= {"a100": "NVIDIA_A100-SXM4-80GB", "a100-40gb": "NVIDIA_A100-SXM4-40GB"}
 
@@ -206,9 +201,8 @@ def write(request: PicksRequest) -> Export:
     target = VllmTarget(request)
     layers: dict[str, tuple[MoeLayer, dict[int, RankedProblem]]] = {}
     # The hidden size and top-k are in no key, so the most called of such problems decides.
-    for problem in sorted(
-        ranked_problems(request, tally, can_name), key=lambda problem: -problem.calls
-    ):
+    problems = ranked_problems(request, tally, can_name)
+    for problem in sorted(problems, key=lambda problem: -problem.calls):
         layer = target.layer_of(problem)
         by_size = layers.setdefault(layer.file_name, (layer, {}))[1]
         first = by_size.setdefault(problem.fields[_tokens(problem)], problem)

@@ -33,9 +33,6 @@ from kernel_pipeline.runtime.names.ck.tile import (
 )
 from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings import any_table, cells, columns
-from kernel_pipeline.timings.any_table import read_metrics
-from kernel_pipeline.timings.cells import column_of
-from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.delimited import TextBlock
 from kernel_pipeline.timings.faults import FAILED, NOT_MEASURED, WRONG_RESULT
 from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
@@ -105,7 +102,7 @@ def _read_sweep(request: ReadRequest) -> list[RawTable]:
         name = "kernel_name" if key == "name" else key
         if name in rows:
             continue
-        values = column_of([config.get(key) for config in configs])
+        values = cells.column_of([config.get(key) for config in configs])
         rows[name] = pd.Categorical(values).take(owner)
         if name not in ("kernel_name", "dtype", "layout"):
             parameters.append(name)
@@ -121,7 +118,7 @@ def _read_sweep(request: ReadRequest) -> list[RawTable]:
         takes_pad_fixup=True,
         measured_at=_timestamp(metadata.get("timestamp")),
     )
-    read_metrics(table, request)
+    any_table.read_metrics(table, request)
     read_added_checks(table, request.sidecar)
     return [table]
 
@@ -137,7 +134,7 @@ def _field(runs: list[_SweepRun], key: str) -> pd.Series:
             return pd.Series(pd.Categorical(texts.astype(str)).take(codes, allow_fill=True))
         if key != "is_valid":
             return pd.Series(np.frombuffer(array("d", values)))
-    return column_of(values)
+    return cells.column_of(values)
 
 
 def _timestamp(text: object) -> datetime | None:
@@ -173,8 +170,8 @@ def _is_fmha_header(names: Collection[str]) -> bool:
 
 
 def _interpret_fmha(block: TextBlock, request: ReadRequest) -> RawTable:
-    # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
     """Reads attention timings. Kernels compete only where their compiled features agree."""
+    # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
     rows = block.cells = block.cells.rename(columns=plain).rename(columns={"family": "variant"})
     for name, default in FMHA_FEATURES.items():
         values = rows[name].str.lower() if name in rows else rows["kernel"].str[:0]
@@ -197,8 +194,8 @@ def move_budget_to_names(table: RawTable, sidecar: Sidecar) -> None:
     The column stays where a sidecar makes it a field, or no kernel is Stream-K.
     """
     rows = table.rows
-    column = locate(BUDGET, list(rows))
-    if column is None or locate(BUDGET, sidecar.problem_columns or ()):
+    column = columns.locate(BUDGET, list(rows))
+    if column is None or columns.locate(BUDGET, sidecar.problem_columns or ()):
         return
     names = rows["kernel_name"].astype("str").fillna("")
     stream_k = [name for name in names.unique() if "stream_k" in parse_name(name).parameters]

@@ -55,6 +55,7 @@ _CONVOLUTIONS = {
         ("gnchw", *_LAYOUTS),
     ),
 }
+_CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
 _SIX_DIGITS = 1e-4  # what two rounded figures can be off by, with room
 
 
@@ -161,9 +162,6 @@ def _name(trial: ProfilerTrial) -> str:
 
 def _unreadable(line: int, cause: str) -> dict[str, str]:
     return {"error": f"{UNREADABLE}: line {line}{cause}"}
-
-
-_CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
 
 
 def _problem_of(run: ProfilerRun, dtype_before: str) -> Fields:

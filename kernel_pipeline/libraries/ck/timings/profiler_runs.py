@@ -89,9 +89,8 @@ class ProfilerRun:
             return dict.fromkeys(self.complaints, named[0])  # they only add details
         trial_lines = {}
         # The same words twice in one place are about two kernels.
-        for (count, _), line in {
-            complaint: line for line, complaint in self.complaints.items()
-        }.items():
+        last_lines = {complaint: line for line, complaint in self.complaints.items()}
+        for (count, _), line in last_lines.items():
             place = count if self.checks_first else count - 1
             if 0 <= place < len(self.tried) and not self.tried[place].error:
                 first, last = sorted((line, self.tried[place].line))

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.benchmark_formats import BenchmarkReader, header_reader
 from kernel_pipeline.runtime.column_names import plain
@@ -26,7 +25,6 @@ from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import read_metrics
-from kernel_pipeline.timings.cells import column_of
 from kernel_pipeline.timings.delimited import TextBlock
 from kernel_pipeline.timings.faults import UNREADABLE, WRONG_RESULT, refuse_loose_complaints
 from kernel_pipeline.timings.frames import first_rows, group_codes, whole_numbers
@@ -129,7 +127,7 @@ def _recognises_runner_json(head: str, sidecar: Sidecar) -> bool:
 
 
 def _read_runner_json(request: ReadRequest) -> list[RawTable]:
-    document = read_json(request.path, _RunnerReport | list[dict[str, Any]])
+    document = streams.read_json(request.path, _RunnerReport | list[dict[str, Any]])
     report = _RunnerReport(document) if isinstance(document, list) else document
     records = [_flat_record(record) for record in report.kernel_results]
     if winners := _lone_winners(report, records):
@@ -178,7 +176,8 @@ def _interpret_csv(block: TextBlock, request: ReadRequest) -> RawTable:
         bad = np.array([not problem for problem in problems])[codes]
         table.mark_bad_cells(bad, "problem", text, "a Python dict")
         for name in dict.fromkeys(name for problem in problems for name in problem):
-            rows[name] = column_of([problem.get(name) for problem in problems]).array.take(codes)
+            values = cells.column_of([problem.get(name) for problem in problems])
+            rows[name] = values.array.take(codes)
     return _with_roles(table, request)
 
 
