@@ -85,7 +85,6 @@ def deliver(text: str, output: Path | None, kind: "FileKind", guard: "Guard") ->
 
 def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> None:
     """Prints a table that fits the terminal. Into a pipe, each row is one line."""
-
     for line in table_lines(rows, width or width_of(sys.stdout)):
         show_as_it_is(line)
 
@@ -165,7 +164,8 @@ def _grid_lines(
         table.add_column(Text(name), width=size, justify="right" if name in figures else "left")
     for row in rows:
         table.add_row(*(Text(row[name], no_wrap=True) for name in widths))
-    lines = Console(width=_total_width(widths)).render_lines(table)
+    # On a terminal with TERM=dumb, rich would ignore the width and cut the rows to 80 columns.
+    lines = Console(width=_total_width(widths), force_terminal=False).render_lines(table)
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
