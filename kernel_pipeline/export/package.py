@@ -84,7 +84,7 @@ def write_package(model: ModelFile, folder: Path) -> None:
         Path("_runtime", path.relative_to(source)): path.read_bytes()
         for path in sorted(source.rglob("*.py"))
     }
-    earlier = _listed_modules(folder)
+    earlier = _exported_modules(folder)
     files[Path(_MODULES)] = "".join(f"{name.as_posix()}\n" for name in files).encode()
     files[Path(_MODEL)] = model.to_bytes()
     # `__init__.py` goes first, as it marks the folder as ours for the run after a kill.
@@ -101,12 +101,15 @@ def write_package(model: ModelFile, folder: Path) -> None:
             path.unlink()
 
 
-def _listed_modules(folder: Path) -> list[Path]:
-    """Lists the runtime's modules that an earlier export wrote into the folder."""
+def _exported_modules(folder: Path) -> list[Path]:
+    """Lists the runtime's modules that an earlier export wrote. With no list, that is all of them.
+
+    None may stay, since an old subpackage would hide a new module of its name.
+    """
+    paths = list((folder / "_runtime").rglob("*.py"))
     if not (folder / _MODULES).is_file():
-        return []
+        return paths
     listed = (folder / _MODULES).read_text().splitlines()
-    paths = (folder / "_runtime").rglob("*.py")
     return [path for path in paths if path.relative_to(folder).as_posix() in listed]
 
 
