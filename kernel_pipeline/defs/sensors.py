@@ -198,7 +198,10 @@ def report_sensor(tick: _Tick, _: dg.SensorEvaluationContext) -> dg.SensorResult
 
 
 def nightly_training(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
-    """Retrains the stale models that the sensor gave up on, or all with train_only_at_night."""
+    """Retrains the stale models that the sensor gave up on.
+
+    With train_only_at_night in schedule.yaml, it retrains all the stale ones.
+    """
     works = _work_ids(TRAIN.due(tick.workspace), busy=tick.running(TRAIN))
     served = {key for key, state in tick.workspace.model_states().items() if state.served_version}
     # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
@@ -214,7 +217,7 @@ def nightly_training(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
 
 
 def nightly_validation(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
-    """Validates a served version again after revalidate_after_days, so that drift is found."""
+    """Finds drift: validates a served version after revalidate_after_days in schedule.yaml."""
     works = _work_ids(VALIDATE.due(tick.workspace), busy=tick.running(TRAIN, VALIDATE))
     if not works:
         return dg.SkipReason("no model whose device is attached is due")

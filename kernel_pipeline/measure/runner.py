@@ -110,7 +110,7 @@ def is_out_of_memory(failure: Failure) -> bool:
 def map_on_runners(
     runners: Sequence[Runner], job: Callable[[Runner, Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """Returns each item to the next free runner, and yields the results as they are ready."""
+    """Hands each item to the next free runner, and yields the results as they are ready."""
     if len(runners) == 1:
         yield from (job(runners[0], item) for item in items)
         return

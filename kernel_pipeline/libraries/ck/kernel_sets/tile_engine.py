@@ -109,7 +109,7 @@ def _caveats(product: KernelProduct, kernel: Mapping[str, Any]) -> Iterator[str]
     is_stock = triple(kernel, "tile") in STOCK_TILES and has_stock_shape(kernel)
     if is_stock and kernel["layout"] == "nhwgc":
         yield (
-            "CK's convolution sweep reads no tile from a file, and returns each of its own tiles:"
+            "CK's convolution sweep reads no tile from a file, and gives each of its own tiles:"
             " pass each file's `_filter` as --filter to keep only these"
         )
     else:
