@@ -176,7 +176,7 @@ def action_job(project: Project, name: str) -> dg.JobDefinition:
 
         observer = Observer(context.log.warning, progress)
         with plain_failures():
-            options = read_options(action.options, context.op_config)
+            options = read_options(action.options, context.op_config, project.workspace)
             action.do(_JobContext(project, context.instance, observer, context.log.info), options)
 
     @dg.job(

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import dagster as dg
@@ -18,11 +19,14 @@ from kernel_pipeline.defs.project import Project, plain_failures
 from kernel_pipeline.pipeline.stages import INGEST, Stage
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.workspace.comparisons import setting_path
 from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.workspace import Workspace
 
 # The launchpad hides a setting whose default is null, so this stands for "not set".
 _UNSET = ""
+_PATH_OPTIONS = ("config", "problems", "candidates", "like")
+_PROCESS_FILES = Path("/proc")
 Options = TypeVar("Options", bound=BaseModel)
 
 
@@ -40,13 +44,25 @@ def config_schema(
     return {name: _config_field(name, fields[name], text) for name, text in descriptions.items()}
 
 
-def read_options(options: type[Options], config: Mapping[str, Any]) -> Options:
+def read_options(
+    options: type[Options], config: Mapping[str, Any], workspace: Workspace
+) -> Options:
     """Validates a step's config, of which Dagster has checked only the names and plain types."""
     values = {name: value for name, value in config.items() if value not in (_UNSET, None)}
     for name, value in values.items():
         if options.model_fields[name].default == () and not isinstance(value, list):
             values[name] = [value]  # as a flag that may be repeated, and is given once
+        if name in _PATH_OPTIONS:
+            for path in value if isinstance(value, list) else [value]:
+                _refuse_process_file(workspace, str(path))
     return checked(options, values, "the launchpad")
+
+
+def _refuse_process_file(workspace: Workspace, name: str) -> None:
+    """Refuses a path that may lead to the server's environment, which a warning would quote."""
+    for path in (Path(name), workspace.root / name, setting_path(workspace, name)):
+        if path.exists() and path.resolve().is_relative_to(_PROCESS_FILES):
+            raise PipelineError(f"the launchpad: {name}: no file in {_PROCESS_FILES} is read")
 
 
 def _config_field(name: str, field: FieldInfo, description: str | None) -> dg.Field:
@@ -164,7 +180,7 @@ class asset:
     ) -> Step:
         options = None
         if self.options:
-            options = read_options(self.options, context.op_execution_context.op_config)
+            options = read_options(self.options, context.op_execution_context.op_config, workspace)
         observer = project.observer or Observer(context.log.warning)
         return Step(project, context, workspace, observer, options)
 
