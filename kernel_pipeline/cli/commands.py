@@ -7,7 +7,6 @@ from kernel_pipeline.cli import (
     convert,
     decisions,
     demo,
-    doctor,
     evaluate,
     export,
     kernels,
@@ -16,7 +15,6 @@ from kernel_pipeline.cli import (
     status,
     sweep,
     validate,
-    worker,
     workload,
 )
 
@@ -25,7 +23,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
     "Get started": {
         demo.demo: ["demo"],
         demo.examples: ["examples"],
-        doctor.doctor: ["doctor"],
+        demo.doctor: ["doctor"],
     },
     "Train a model": {
         run.run: ["run timings.csv --device mi300x", "run timings.csv --device mi355x --replace"],
@@ -54,7 +52,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
             "sweep --shortlist --problems trace.json.gz",
         ],
         kernels.kernels: ["kernels --config set.json --validate --arch gfx950"],
-        worker.worker: ["worker --devices-only"],
+        run.worker: ["worker --devices-only"],
     },
     "Overrule the gate": {
         decisions.promote: ['promote --model mi300x --version 4 --reason "checked by hand"'],

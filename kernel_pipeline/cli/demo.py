@@ -1,4 +1,4 @@
-"""The commands for a first try: `demo` and `examples`."""
+"""The commands for a first try: `demo`, `examples` and `doctor`."""
 
 import shlex
 import shutil
@@ -110,3 +110,12 @@ def examples(
     if changed:
         warn(f"left alone, though not as shipped: {some_of(changed)}")
     show(f"{counted(len(copied), 'file', 'was')} copied to {folder}")
+
+
+def doctor(workspace: o.WorkspaceOption = None) -> None:
+    """Show what this machine can build and run, and what is missing."""
+    from kernel_pipeline.pipeline.doctor import examine
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    for finding in examine(Workspace.at(workspace)):
+        show(f"{'ok     ' if finding.ok else 'missing'}  {finding.topic}: {finding.detail}")

@@ -91,16 +91,16 @@ def evaluate(
 
 
 def _show(evaluation: "EvaluationRecord") -> None:
-    from kernel_pipeline.report import tables as views
+    from kernel_pipeline.report import tables
     from kernel_pipeline.training.evaluation_record import ORACLE
 
     problems = counted(evaluation.problems, "problem")
     oracle = milliseconds(evaluation.oracle_ms)
     show(f"{evaluation.model}: {problems}, on which the oracle takes {oracle}\n")
-    show_table(views.result_rows(evaluation, evaluation.partial))
+    show_table(tables.result_rows(evaluation, evaluation.partial))
     show()
     for result in evaluation.results:
-        if saving := views.time_saved(result):
+        if saving := tables.time_saved(result):
             show(f"{result.name} {saving}.")
     seen = evaluation.in_training
     if seen is None:
@@ -111,11 +111,11 @@ def _show(evaluation: "EvaluationRecord") -> None:
         show(f"{seen:,} of the {problems} {agreeing(seen, 'was')} in the training data.")
     if seen and evaluation.unseen:
         show(f"\nOn the other {evaluation.unseen.problems:,} alone:")
-        show_table(views.result_rows(evaluation.unseen, evaluation.partial))
+        show_table(tables.result_rows(evaluation.unseen, evaluation.partial))
     is_compared = any(result.against != ORACLE for result in evaluation.results)
     for result in evaluation.results:
         if result.regressions and (result.against != ORACLE or not is_compared):
-            show(f"\n{views.regressions_title(result)}:")
-            show_table(views.regression_rows(result)[:_REGRESSIONS_SHOWN])
-    if caveats := views.caveats(evaluation):
+            show(f"\n{tables.regressions_title(result)}:")
+            show_table(tables.regression_rows(result)[:_REGRESSIONS_SHOWN])
+    if caveats := tables.caveats(evaluation):
         show("\n" + "\n".join(caveats))

@@ -9,8 +9,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.select import tell_errors
-from kernel_pipeline.cli.terminal import print_result, show_table, tell, warn
+from kernel_pipeline.cli.terminal import print_result, show_table, tell, tell_errors, warn
 from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
 from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import WrongCall

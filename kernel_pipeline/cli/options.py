@@ -20,7 +20,6 @@ REPEATS = "Repeat it for more."
 
 # The two completion functions hide errors, since a shell's Tab key must never show one.
 def model_keys(context: Context) -> list[str]:
-
     with suppress(PipelineError, OSError):
         return list(_workspace(context).model_states())
     return []

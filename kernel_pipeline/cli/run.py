@@ -1,4 +1,4 @@
-"""The commands that run the pipeline: `run` once, and `ui` for as long as it is up."""
+"""The commands that run the pipeline: `run` once, `ui` and `worker` while they are up."""
 
 import gc
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.runtime.errors import WrongCall, some_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.run import RunResult
@@ -82,7 +82,7 @@ def run(
                 )
 
     result = catch_up(opened, added, on_ingested, validate=not no_validate, replace=replace)
-    show_run(result, result.snapshot)
+    show_run(result)
     for finding in workload_findings(opened):
         warn(finding)
     raise typer.Exit(0 if result.succeeded and not errors else 1)
@@ -103,6 +103,28 @@ def ui(
     from kernel_pipeline.workspace.workspace import Workspace
 
     serve(Workspace.open(workspace), port, tell)
+
+
+def worker(
+    cpu_only: Annotated[bool, typer.Option("--cpu-only", help="Take no measurements.")] = False,
+    devices_only: Annotated[
+        bool, typer.Option("--devices-only", help="Take only validations and sweeps.")
+    ] = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Do a cluster's work on this host and its devices."""
+    if cpu_only and devices_only:
+        raise WrongCall("give either --cpu-only or --devices-only")
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    opened = Workspace.open(workspace)
+    if not opened.settings.cluster.enabled:
+        raise PipelineError(
+            f"set `enabled: true` in {opened.root}/assets_config/cluster.yaml first"
+        )
+    from kernel_pipeline.defs.cluster.worker import serve
+
+    serve(opened, tell, cpu_steps=not devices_only, measuring=not cpu_only)
 
 
 def catch_up(

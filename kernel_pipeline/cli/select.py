@@ -9,11 +9,9 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import deliver, tell, warn
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.cli.terminal import deliver, tell_errors, warn
 from kernel_pipeline.runtime.errors import WrongCall
 
-_ERRORS_SHOWN = 20
 _PROBLEMS = (
     f"A table, or any file that `workload` reads. Each problem goes to its own model. {o.REPEATS}"
 )
@@ -73,9 +71,9 @@ def select(
     from kernel_pipeline.workspace.models import record_of
     from kernel_pipeline.workspace.workspace import Workspace
 
-    opened_workspace = Workspace.at(workspace)
+    opened = Workspace.at(workspace)
     selectors = use_case.load_models(
-        opened_workspace, model, o.version_number(version), warn, only_one=not problems
+        opened, model, o.version_number(version), warn, only_one=not problems
     )
     readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
@@ -90,13 +88,9 @@ def select(
         selector = selectors[key]
         for warning in cautions(record_of(selector), shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
-        model_candidates = use_case.read_candidates(
-            selector, candidates or (), opened_workspace, warn
-        )
+        model_candidates = use_case.read_candidates(selector, candidates or (), opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
-        scratch = use_case.scratch_for(
-            opened_workspace, selector, warn, is_needed=most_bytes is not None
-        )
+        scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
         with observing(f"asking {key}"):
             answers[key] = use_case.select(
                 selector,
@@ -123,11 +117,3 @@ def _bytes_in(size: str) -> float:
         with suppress(ValidationError):
             return TypeAdapter(ByteSize).validate_python(size)
     raise WrongCall(f"--max-workspace takes bytes, or a size such as 512MiB or 0.6GB, not {size!r}")
-
-
-def tell_errors(errors: list[str], total: int | None = None) -> None:
-    """Prints the first few of `total` errors."""
-    for error in errors[:_ERRORS_SHOWN]:
-        tell(f"error: {error}")
-    if (more := (total or len(errors)) - min(len(errors), _ERRORS_SHOWN)) > 0:
-        tell(f"error: and {counted(more, 'more problem', 'has')} no answer")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.options import model_keys
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell
 from kernel_pipeline.common.text import counted, out_of
@@ -44,13 +43,13 @@ def sweep(
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
     start_from: Annotated[
-        str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=model_keys)
+        str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=o.model_keys)
     ] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
     build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
     shortlist: Annotated[bool, typer.Option("--shortlist", help=_SHORTLIST)] = False,
     model: Annotated[
-        str | None, typer.Option(metavar="KEY", help=_MODEL, autocompletion=model_keys)
+        str | None, typer.Option(metavar="KEY", help=_MODEL, autocompletion=o.model_keys)
     ] = None,
     force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,

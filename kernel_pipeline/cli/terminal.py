@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from kernel_pipeline.common.text import for_terminal, is_figure
+from kernel_pipeline.common.text import counted, for_terminal, is_figure
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ erasers: list[Callable[[], None]] = []
 """Callbacks that clear a display of progress, before anything else is written."""
 _GAP = "  "
 _NARROW_COLUMN = 10
+_ERRORS_SHOWN = 20
 
 
 def width_of(stream: TextIO) -> int | None:
@@ -66,6 +67,14 @@ def tell(text: str) -> None:
 
 def warn(text: str) -> None:
     tell(f"warning: {text}")
+
+
+def tell_errors(errors: list[str], total: int | None = None) -> None:
+    """Prints the first few of `total` errors."""
+    for error in errors[:_ERRORS_SHOWN]:
+        tell(f"error: {error}")
+    if (more := (total or len(errors)) - min(len(errors), _ERRORS_SHOWN)) > 0:
+        tell(f"error: and {counted(more, 'more problem', 'has')} no answer")
 
 
 def print_result(text: str) -> None:

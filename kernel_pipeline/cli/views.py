@@ -50,12 +50,12 @@ def show_refusals(result: "RunResult") -> None:
             tell(f"error: {file.name} is refused: {file.refusal}")
 
 
-def show_run(result: "RunResult", snapshot: Snapshot) -> None:
+def show_run(result: "RunResult") -> None:
     for verdict in result.verdicts:
         show_validation(verdict)
     show()
     show_decisions(result)
-    show_models(snapshot)
+    show_models(result.snapshot)
     show_failures(result)
 
 

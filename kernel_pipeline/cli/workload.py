@@ -7,8 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.select import tell_errors
-from kernel_pipeline.cli.terminal import deliver, tell, warn
+from kernel_pipeline.cli.terminal import deliver, tell, tell_errors, warn
 
 _FILES = (
     "PyTorch profiler traces, logs of hipBLASLt, rocBLAS or MIOpen, find-dbs, TunableOp lists, or"
