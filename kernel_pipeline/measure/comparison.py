@@ -222,27 +222,22 @@ def confirmed_drift(
     """
     allowed = np.log1p(max(settings.drift, 3 * (noise_floor or 0)))
 
-    def has_drifted(today: float, recorded: float) -> bool:
-        is_large = abs(today - recorded) > settings.drift_least_ms
-        return is_large and abs(np.log(today / recorded)) > allowed
+    def has_drifted(timing: RetimedKernel) -> bool:
+        is_large = abs(timing.today_ms - timing.recorded_ms) > settings.drift_least_ms
+        return is_large and abs(np.log(timing.today_ms / timing.recorded_ms)) > allowed
+
+    def time_again(runner: Runner, comparison: PickComparison) -> None:
+        if any(map(has_drifted, comparison.beside_record())):
+            comparison.time_again(runner, settings)
 
     for retry in range(_DRIFT_RETRIES + 1):
         timings = [timing for comparison in comparisons for timing in comparison.beside_record()]
-        drifted = [timing for timing in timings if has_drifted(*timing)]
+        drifted = list(filter(has_drifted, timings))
         stale = 3 * len(drifted) > len(timings)
         if not stale or retry == _DRIFT_RETRIES:
             break
         time.sleep(settings.drift_wait_seconds / _DRIFT_RETRIES)
-        due = [
-            comparison
-            for comparison in comparisons
-            if any(has_drifted(*timing) for timing in comparison.beside_record())
-        ]
-        list(
-            map_on_runners(
-                runners, lambda runner, comparison: comparison.time_again(runner, settings), due
-            )
-        )
+        list(map_on_runners(runners, time_again, comparisons))
     if not timings:
         return None
     return Drift(

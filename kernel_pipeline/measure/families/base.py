@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.measure.builds import BuildCache
 from kernel_pipeline.measure.local_devices import LocalDevice
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel, Runner, Task
@@ -44,6 +46,10 @@ class MeasurableFamily(ABC):
     def __init__(self, settings: Settings, build_cache: Path) -> None:
         self.settings = settings
         self.build_folder = build_cache / self.name
+
+    @cached_property
+    def builds(self) -> BuildCache:
+        return BuildCache(self.build_folder, self.settings.validation.build_seconds)
 
     @abstractmethod
     def missing(self, op_type: str | None = None) -> list[str]:

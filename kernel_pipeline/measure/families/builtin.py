@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.measure.builds import BuildCache, BuildSpec
+from kernel_pipeline.measure.builds import BuildSpec
 from kernel_pipeline.measure.families.base import MeasurableFamily
 from kernel_pipeline.measure.local_devices import WORKER, LocalDevice, exclusive
 from kernel_pipeline.measure.messages import (
@@ -69,10 +68,6 @@ class BuiltinFamily(MeasurableFamily):
     def comparer(self, dtype: str, device: Device) -> BuildSpec | None:
         """Returns the kernel that checks an output on the device, if the family has one."""
         return None
-
-    @cached_property
-    def builds(self) -> BuildCache:
-        return BuildCache(self.build_folder, self.settings.validation.build_seconds)
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         key = self._key(op_type, dtype, layout)

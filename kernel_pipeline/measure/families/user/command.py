@@ -13,7 +13,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildCache, BuildSpec
+from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildSpec
 from kernel_pipeline.measure.families.user.family import UserFamily
 from kernel_pipeline.measure.families.user.file import (
     KEY_WORDS,
@@ -39,10 +39,6 @@ class CommandReply(NamedTuple):
 
 
 class CommandFamily(UserFamily):
-    @cached_property
-    def builds(self) -> BuildCache:
-        return BuildCache(self.build_folder, self.settings.validation.build_seconds)
-
     def hashed_settings(self) -> object:
         return self.file.model_dump(include={"build", "run", "time_pattern", "time_unit"})
 
