@@ -3,7 +3,6 @@
 Dagster shows each docstring as the asset's description.
 """
 
-from collections.abc import Mapping
 from typing import Literal, get_args
 
 import dagster as dg
@@ -12,20 +11,17 @@ from pydantic import Field
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import metadata
-from kernel_pipeline.defs.metadata import Metadata, bullets, empty_view, images, table
+from kernel_pipeline.defs.metadata import Metadata, empty_view, table
 from kernel_pipeline.defs.project import LATEST
 from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.pipeline import ingestion, stages
+from kernel_pipeline.pipeline.comparisons import update_comparisons
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, TRAIN, VALIDATE
 from kernel_pipeline.pipeline.status import update_report
 from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION, inputs_of
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace.cache import CACHE_VERSION
 from kernel_pipeline.workspace.exports import CLEARED, Namespace, PublishedFormat
-
-_DETAILED_FILES = 20
-_PLOTS = ("roofline.png", "Occupancy_vs_perfconfig_params.png")
 
 
 class IngestOptions(Strict):
@@ -131,20 +127,15 @@ def normalized(step: Step) -> dg.MaterializeResult:
     if not names and (last := _last_batch(step)):
         return last
     ingested = ingestion.ingest(workspace, names, step.observer)
-    keys = list(workspace.drops.ledger().feeding())
-    step.project.add_partitions(step.context.instance, TRAIN, keys)
+    ledger = workspace.drops.ledger()
+    step.project.add_partitions(step.context.instance, TRAIN, list(ledger.feeding()))
     refused = [f"{name}: {reason}" for name, reason in ingested.refused]
     for line in refused:
         step.context.log.error(f"refused {line}")
     # The other files are in by now. A run that fails is tried again, with a growing wait.
     if ingested.failed:
         raise PipelineError(some_of([f"{name}: {reason}" for name, reason in ingested.failed], 20))
-    summaries = {
-        result.name: summary
-        for drop, result in ingested.drops.items()
-        if result.status == "ingested" and (summary := workspace.drops.stored_summary(drop))
-    }
-    return _new_batch(step, _batch_metadata(summaries, refused))
+    return _new_batch(step, metadata.batch_metadata(workspace, ledger, ingested.drops, refused))
 
 
 def _new_batch(step: Step, entries: Metadata) -> dg.MaterializeResult:
@@ -160,37 +151,6 @@ def _last_batch(step: Step) -> dg.MaterializeResult | None:
             version = dg.DataVersion((last.tags or {}).get(metadata.DATA_VERSION, "none"))
             return dg.MaterializeResult(metadata=last.metadata, data_version=version)
     return None
-
-
-def _batch_metadata(summaries: Mapping[str, Summary], refused: list[str]) -> Metadata:
-    warnings = [
-        f"{name}: {warning}" for name, summary in summaries.items() for warning in summary.warnings
-    ]
-    return {
-        "dagster/row_count": sum(summary.rows for summary in summaries.values()),
-        "valid rows": sum(summary.valid_rows for summary in summaries.values()),
-        "rows changed by the pad fix-up": sum(
-            summary.pad_fixup_rows for summary in summaries.values()
-        ),
-        "drops": table(
-            {
-                "file": name,
-                "format": summary.format,
-                "rows": f"{summary.rows:,}",
-                "valid": f"{summary.valid_rows:,}",
-                "problems": f"{summary.problems:,}",
-                "kernels": f"{summary.kernels:,}",
-            }
-            for name, summary in summaries.items()
-        ),
-        "refused": bullets("file and cause", refused),
-        "warnings": bullets("warning", warnings),
-        "summaries": table(
-            {"file": "" if number else name, "summary": line}
-            for name, summary in list(summaries.items())[:_DETAILED_FILES]
-            for number, line in enumerate(summary.lines())
-        ),
-    }
 
 
 @asset("train", {"file"})
@@ -233,20 +193,10 @@ def model(step: Step) -> dg.MaterializeResult:
 @asset("train", {"pandas", "matplotlib"}, TRAIN, deps=["training_set"])
 def analysis(step: Step) -> dg.MaterializeResult:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
-    from kernel_pipeline.report.analysis_metrics import best_rows, correlation_rows
-
     analyzed = stages.analyze_model(step.workspace, step.partition)
     if analyzed is None:
         return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
-    result, folder = analyzed
-    entries: Metadata = {
-        "path": dg.MetadataValue.path(folder),
-        "best kernels": table(best_rows(result, 20)),
-    }
-    if result.parameters:
-        entries["correlations"] = table(correlation_rows(result))
-    plots = {name: (folder / name).read_bytes() for name in _PLOTS if (folder / name).exists()}
-    return dg.MaterializeResult(metadata=entries | images("plots", plots))
+    return dg.MaterializeResult(metadata=metadata.analysis_metadata(*analyzed))
 
 
 @asset("validate", {"gpu"}, VALIDATE, deps=["model"], options=ValidationOptions)
@@ -293,8 +243,6 @@ def exports(step: Step) -> dg.MaterializeResult:
 @asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
 def baseline(step: Step) -> dg.MaterializeResult:
     """What you ship today, from workload.yaml, and the time that each version saves against it."""
-    from kernel_pipeline.pipeline.comparisons import update_comparisons
-
     update_comparisons(step.workspace)
     return metadata.baseline_view(step.snapshot).result()
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import dagster as dg
@@ -14,21 +15,26 @@ from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, repor
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.workload import workload_shares
 from kernel_pipeline.report import status, tables
-from kernel_pipeline.report.findings import kernel_set_findings
+from kernel_pipeline.report.findings import sets_valid
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.drop_ref import DropRef
-from kernel_pipeline.workspace.inbox import scan
+from kernel_pipeline.workspace.ledger import IngestResult, Ledger
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.report.analysis_metrics import Analysis
 
 DATA_VERSION = "dagster/data_version"
 UNFED = "no file in the inbox feeds this model, or none that is outside quarantine"
 UNSERVED = "no version is in service"
 Metadata = dict[str, Any]
 _MAX_ROWS = 200
+_DETAILED_FILES = 20
+_PLOTS = ("roofline.png", "Occupancy_vs_perfconfig_params.png")
 _INLINE_MARKDOWN = 1000  # Dagster draws a shorter text in place
 _MARKDOWN = re.compile(r"[\\\[\]<*~&|]|(?<!\w)_|_(?!\w)")
 _LINKED_ASSETS = {
@@ -69,9 +75,47 @@ def empty_view(label: str, reason: str) -> View:
 def inbox_metadata(workspace: Workspace, changed: Sequence[str]) -> Metadata:
     return {
         "path": dg.MetadataValue.path(workspace.inbox),
-        "files": len(scan(workspace)),
         "new or changed": len(changed),
         "which": bullets("file", changed),
+    }
+
+
+def batch_metadata(
+    workspace: Workspace, ledger: Ledger, drops: Mapping[str, IngestResult], refused: list[str]
+) -> Metadata:
+    summaries = {
+        result.name: summary
+        for drop, result in drops.items()
+        if result.status == "ingested" and (summary := workspace.drops.stored_summary(drop))
+    }
+    warnings = [
+        f"{name}: {warning}" for name, summary in summaries.items() for warning in summary.warnings
+    ]
+    return {
+        "dagster/row_count": sum(summary.rows for summary in summaries.values()),
+        "valid rows": sum(summary.valid_rows for summary in summaries.values()),
+        "rows changed by the pad fix-up": sum(
+            summary.pad_fixup_rows for summary in summaries.values()
+        ),
+        "files in the inbox": len(ledger.files.keys() | ledger.unread.keys()),
+        "drops": table(
+            {
+                "file": name,
+                "format": summary.format,
+                "rows": f"{summary.rows:,}",
+                "valid": f"{summary.valid_rows:,}",
+                "problems": f"{summary.problems:,}",
+                "kernels": f"{summary.kernels:,}",
+            }
+            for name, summary in summaries.items()
+        ),
+        "refused": bullets("file and cause", refused),
+        "warnings": bullets("warning", warnings),
+        "summaries": table(
+            {"file": "" if number else name, "summary": line}
+            for name, summary in list(summaries.items())[:_DETAILED_FILES]
+            for number, line in enumerate(summary.lines())
+        ),
     }
 
 
@@ -134,9 +178,22 @@ def _version_metadata(model: ModelSnapshot, version: Version) -> Metadata:
             ),
             "in full": _wide_table([_escaped(row) for row in methods]),
             "by size": table(tables.slice_rows(version)),
-            **images("plots", {name: charts[name] for name in ("distribution", "weakness")}),
+            **_images("plots", {name: charts[name] for name in ("distribution", "weakness")}),
         }
     return entries | {"notes": bullets("note", version.notes), "drops": _drops_table(version.drops)}
+
+
+def analysis_metadata(analysis: "Analysis", folder: Path) -> Metadata:
+    from kernel_pipeline.report.analysis_metrics import best_rows, correlation_rows
+
+    entries: Metadata = {
+        "path": dg.MetadataValue.path(folder),
+        "best kernels": table(best_rows(analysis, 20)),
+    }
+    if analysis.parameters:
+        entries["correlations"] = table(correlation_rows(analysis))
+    plots = {name: (folder / name).read_bytes() for name in _PLOTS if (folder / name).exists()}
+    return entries | _images("plots", plots)
 
 
 def validation_view(model: ModelSnapshot, validation: Validation) -> View:
@@ -224,7 +281,7 @@ def kernel_sets_view(snapshot: Snapshot) -> View:
             for kernel_set in snapshot.kernel_sets
             if not kernel_set.error
         )
-        faults = (finding.text for finding in kernel_set_findings(snapshot))
+        faults = (finding.text for finding in sets_valid(snapshot).findings)
         return {"sets": table(rows), "faults": bullets("fault", faults)}
 
     return View(snapshot.kernel_sets_digest, metadata)
@@ -391,7 +448,7 @@ def as_markdown(message: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", plain(message).replace("`", "'").replace("\n", " "))
 
 
-def images(title: str, pictures: Mapping[str, bytes]) -> dict[str, dg.MetadataValue]:
+def _images(title: str, pictures: Mapping[str, bytes]) -> dict[str, dg.MetadataValue]:
     """Shows pictures inside Markdown, since Dagster has no image type."""
     from kernel_pipeline.report.charts import data_url  # matplotlib is slow to import
 

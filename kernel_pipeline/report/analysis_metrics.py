@@ -6,10 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.text import (
-    figure,
-    for_spreadsheet,
-)
+from kernel_pipeline.common.text import figure, for_spreadsheet
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.dtypes import element_bytes, output_dtype
 from kernel_pipeline.runtime.geometry import Footprint, Geometry, tiles_of

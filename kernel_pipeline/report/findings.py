@@ -1,6 +1,8 @@
-"""The checks, and what each finds. A check covers the whole workspace, whatever ran last."""
+"""The asset checks. Dagster shows each function's name and docstring.
 
-from collections.abc import Callable
+A check covers the whole workspace, since the graph shows only its last result.
+"""
+
 from typing import NamedTuple
 
 from kernel_pipeline.common.text import counted
@@ -21,7 +23,7 @@ def run_check(snapshot: Snapshot, name: str) -> CheckOutcome:
     """Runs one check. If what it needs cannot be read, that is its finding."""
     try:
         findings, success = _CHECKS[name](snapshot)
-    except PipelineError as error:
+    except PipelineError as error:  # a mistake elsewhere must not fail the step that asks
         findings, success = [Finding("error", "unreadable", str(error))], None
     errors_first = sorted(findings, key=lambda finding: finding.severity != "error")
     return CheckOutcome([finding._replace(check=name) for finding in errors_first], success)
@@ -35,12 +37,14 @@ def _about(key: str, severity: Severity, id_: str, text: str) -> Finding:
     return Finding(severity, id_, f"{key}: {text}", key)
 
 
-def _settings_valid(snapshot: Snapshot) -> CheckOutcome:
+def settings_valid(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a file in assets_config has a mistake, which stops the work that needs it."""
     findings = [Finding("error", "settings_mistake", text) for text in snapshot.settings_mistakes]
     return CheckOutcome(findings, "every settings file can be read")
 
 
-def _drops_accepted(snapshot: Snapshot) -> CheckOutcome:
+def drops_accepted(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a file in the inbox is refused. Mend or remove the file."""
     findings = [
         Finding("error", "drop_refused", f"{drop.path}: {drop.reason}")
         for drop in snapshot.drops
@@ -50,7 +54,8 @@ def _drops_accepted(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, success)
 
 
-def _rows_readable(snapshot: Snapshot) -> CheckOutcome:
+def rows_readable(snapshot: Snapshot) -> CheckOutcome:
+    """Yellow while a file in the inbox has rows that cannot be read, or no valid one."""
     findings = []
     for path, rows in sorted(snapshot.row_counts.items()):
         if rows.unreadable:
@@ -62,7 +67,8 @@ def _rows_readable(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, "every row was read")
 
 
-def _timings_plausible(snapshot: Snapshot) -> CheckOutcome:
+def timings_plausible(snapshot: Snapshot) -> CheckOutcome:
+    """Yellow while a training set has lone spikes, or kernels that time alike."""
     findings = [
         _about(key, "warning", "odd_timings", oddity)
         for key, quality in snapshot.training_set_qualities.items()
@@ -71,7 +77,12 @@ def _timings_plausible(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, "nothing stands out")
 
 
-def _promotion(snapshot: Snapshot) -> CheckOutcome:
+def promotion(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a drop is in quarantine, a model's newest data is refused, or a version in service
+    is damaged.
+
+    The jobs `release` and `promote` overrule the gate.
+    """
     findings = [
         Finding("error", "drop_quarantined", f"{drop.path} is in quarantine for {drop.reason}")
         for drop in snapshot.drops
@@ -99,7 +110,8 @@ def _standing_refusal(model: ModelSnapshot) -> Decision | None:
     return None
 
 
-def _enough_data(snapshot: Snapshot) -> CheckOutcome:
+def enough_data(snapshot: Snapshot) -> CheckOutcome:
+    """Yellow while a model has too few problems to hold out, or too few kernels timed on each."""
     findings = []
     for model in snapshot.all_models:
         if model.current_number and (version := model.version_record(model.current_number)):
@@ -110,12 +122,13 @@ def _enough_data(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, "each model had enough problems to hold out")
 
 
-def _hardware_verdict(snapshot: Snapshot) -> CheckOutcome:
-    """Finds the served versions that were timed on their device, and have not earned a yes.
+def hardware_verdict(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a version in service fails on its device, and yellow while it has not earned a yes
+    there.
 
-    Each finding has the id of the rule that decided the answer.
+    Grey means not run: no version in service has been timed on its device.
     """
-    findings = []
+    findings = []  # each has the id of the rule that decided the answer
     passed = []
     not_run = []
     for model in snapshot.all_models:
@@ -136,7 +149,11 @@ def _hardware_verdict(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, f"Passed: {some_of(passed)}{rest}" if passed else None)
 
 
-def _timings_current(snapshot: Snapshot) -> CheckOutcome:
+def timings_current(snapshot: Snapshot) -> CheckOutcome:
+    """Yellow while a device's timings have drifted from the recorded ones: sweep again.
+
+    A virtual machine's cores also drift with their host's load. Grey means not run.
+    """
     drifts = {
         model.key: model.verdict.drift
         for model in snapshot.all_models
@@ -150,7 +167,11 @@ def _timings_current(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, f"no drift on {some_of(drifts)}" if drifts else None)
 
 
-def _exports_complete(snapshot: Snapshot) -> CheckOutcome:
+def exports_complete(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a model's exports are behind or missing, since no complete set can be made.
+
+    Yellow while a first set lacks a file.
+    """
     keys = {model.key for model in snapshot.all_models}
     findings = [
         Finding("warning", "unused_settings", f"{path} is not used: it is named after no model key")
@@ -167,12 +188,8 @@ def _exports_complete(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, "no export was refused or held back")
 
 
-def _sets_valid(snapshot: Snapshot) -> CheckOutcome:
-    success = f"{counted(len(snapshot.kernel_sets), 'set')}, each with a valid kernel"
-    return CheckOutcome(kernel_set_findings(snapshot), success)
-
-
-def kernel_set_findings(snapshot: Snapshot) -> list[Finding]:
+def sets_valid(snapshot: Snapshot) -> CheckOutcome:
+    """Yellow while a set does not load, or has no kernel that can be built."""
     findings = []
     for kernel_set in snapshot.kernel_sets:
         if kernel_set.error:
@@ -180,10 +197,16 @@ def kernel_set_findings(snapshot: Snapshot) -> list[Finding]:
         elif not kernel_set.valid:
             text = f"{kernel_set.name}: no kernel is valid"
             findings.append(Finding("warning", "no_valid_kernel", text))
-    return findings
+    success = f"{counted(len(snapshot.kernel_sets), 'set')}, each with a valid kernel"
+    return CheckOutcome(findings, success)
 
 
-def _workload_readable(snapshot: Snapshot) -> CheckOutcome:
+def workload_readable(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a file of workload.yaml cannot be read, which stops the gate, validation and
+    exports.
+
+    Yellow while some of its lines cannot. Grey means that none is named.
+    """
     workload = snapshot.workload
     if workload is None:
         return CheckOutcome([])
@@ -191,7 +214,11 @@ def _workload_readable(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, f"{counted(len(workload), 'problem')} read")
 
 
-def _baseline_applies(snapshot: Snapshot) -> CheckOutcome:
+def baseline_applies(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a model cannot be set against the baseline.
+
+    Yellow while an entry of it applies to no model. Grey means that none is named.
+    """
     findings = [
         _about(model.key, "error", "comparison_failed", model.comparison_error)
         for model in snapshot.all_models
@@ -205,17 +232,15 @@ def _baseline_applies(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, success)
 
 
-_CHECKS: dict[str, Callable[[Snapshot], CheckOutcome]] = {
-    "settings_valid": _settings_valid,
-    "drops_accepted": _drops_accepted,
-    "rows_readable": _rows_readable,
-    "timings_plausible": _timings_plausible,
-    "promotion": _promotion,
-    "enough_data": _enough_data,
-    "hardware_verdict": _hardware_verdict,
-    "timings_current": _timings_current,
-    "exports_complete": _exports_complete,
-    "sets_valid": _sets_valid,
-    "workload_readable": _workload_readable,
-    "baseline_applies": _baseline_applies,
+CHECKS_BY_ASSET = {
+    "inbox": [settings_valid],
+    "normalized": [drops_accepted, rows_readable],
+    "training_set": [timings_plausible],
+    "model": [promotion, enough_data],
+    "hardware_validation": [hardware_verdict, timings_current],
+    "exports": [exports_complete],
+    "kernel_sets": [sets_valid],
+    "workload": [workload_readable],
+    "baseline": [baseline_applies],
 }
+_CHECKS = {check.__name__: check for checks in CHECKS_BY_ASSET.values() for check in checks}
