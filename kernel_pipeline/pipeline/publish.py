@@ -282,7 +282,7 @@ class _SharedFolder:
             key = identifier(self._folder.name)
             places = {form.published_as.format(key=key) for form in FORMATS.values()}
             names = (name for name in checksums(self._folder) if name.partition("/")[0] in places)
-            self._recorded = {name: "" for name in names if ".kept-" not in name}
+            self._recorded = {n: "" for n in names if ".kept-" not in n and _BYTECODE not in n}
 
     def replace_with(self, draft: Path) -> None:
         """Moves a finished set in, and removes what is left of the earlier one.
