@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.runtime.errors import PipelineError, Unreadable
+from kernel_pipeline.runtime.errors import PipelineError, Unreadable, WrongSettings
 from kernel_pipeline.runtime.files import atomic
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -85,6 +86,18 @@ def overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+@contextmanager
+def reading_settings() -> Iterator[None]:
+    """Turns a refusal of a file's content into WrongSettings."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except PipelineError as error:
+        raise WrongSettings(str(error)) from None
+
+
+@reading_settings()
 def load(
     model: type[Schema],
     name: str,
@@ -99,6 +112,7 @@ def load(
     return checked(model, content, origin)
 
 
+@reading_settings()
 def with_overrides(settings: Schema, name: str, overrides: Path | None) -> Schema:
     """Lays the files called `name` over settings that are already loaded."""
     for path in override_files(name, overrides):

@@ -7,6 +7,7 @@ import dagster as dg
 
 from kernel_pipeline.defs.metadata import as_markdown, bullets
 from kernel_pipeline.report.findings import CHECKS_BY_ASSET, all_findings, run_check
+from kernel_pipeline.runtime.errors import PipelineError, WrongSettings
 from kernel_pipeline.workspace.snapshot import Snapshot
 
 _MAX_LINES = 20
@@ -45,10 +46,11 @@ CHECKS = [
 ]
 
 
-def is_blocked(snapshot: Snapshot, asset: str, key: str) -> bool:
+def is_blocked(snapshot: Snapshot, asset: str, key: str, error: PipelineError) -> bool:
     """Returns whether a red check names a cause that stops an asset's step for this model."""
     for finding in all_findings(snapshot):
-        if finding.id in ("settings_mistake", "unreadable"):
+        is_its_mistake = finding.id == "settings_mistake" and isinstance(error, WrongSettings)
+        if is_its_mistake or finding.id == "unreadable":
             return True
         stops_exports = (finding.check, finding.severity) == ("exports_complete", "error")
         if finding.key == key and (

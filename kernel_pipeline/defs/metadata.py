@@ -343,7 +343,7 @@ def baseline_view(snapshot: Snapshot) -> View:
         }
 
     comparisons = [
-        (model.comparison.stamp, model.comparison.error)
+        (model.comparison.inputs_digest, model.comparison.error)
         for model in snapshot.all_models
         if model.comparison
     ]

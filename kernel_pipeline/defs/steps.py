@@ -199,7 +199,7 @@ class asset:
         except PipelineError as error:
             if not step.is_in_backfill:
                 raise
-            if is_known and not is_blocked(step.snapshot, compute.__name__, key):
+            if is_known and not is_blocked(step.snapshot, compute.__name__, key, error):
                 raise
             step.context.log.error(str(error))
             return dg.MaterializeResult(metadata={"nothing was done": plain(str(error))})

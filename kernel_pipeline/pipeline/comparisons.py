@@ -38,7 +38,7 @@ def read_comparison(workspace: Workspace, state: ModelState) -> Comparison | Non
     if entry.is_current():
         return read_if_intact(Comparison, entry.folder / _RECORD)
     if cause := _input_error(workspace, state, entry.inputs_digest):
-        return Comparison(stamp=entry.inputs_digest, error=f"{_NO_FIGURES}: {cause}")
+        return Comparison(inputs_digest=entry.inputs_digest, error=f"{_NO_FIGURES}: {cause}")
     return None
 
 
@@ -94,7 +94,7 @@ def _check_settings_once(
 
 
 def _build(workspace: Workspace, state: ModelState, inputs_digest: str, draft: Path) -> None:
-    comparison = Comparison(stamp=inputs_digest)
+    comparison = Comparison(inputs_digest=inputs_digest)
     if picture := _compare(workspace, state, comparison):
         (draft / PICTURE_FILE).write_bytes(picture)
     write_record(draft / _RECORD, comparison)

@@ -71,7 +71,7 @@ class KernelOrigin:
     """A digest of the function alone."""
     variant: str
     """A digest of the key and the captured values, in which one factory's kernels differ."""
-    stamp: str
+    code_hash: str
     """The `kernel_hash`."""
 
     @classmethod
@@ -85,7 +85,7 @@ class KernelOrigin:
             qualname=function.__qualname__,
             code=digest(_tree_text(tree)),
             variant=digest(list(key), _captured(kernel)),
-            stamp=kernel_hash(kernel, key),
+            code_hash=kernel_hash(kernel, key),
         )
 
     def exists(self) -> bool:

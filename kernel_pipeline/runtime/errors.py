@@ -19,6 +19,10 @@ class WrongCall(PipelineError):
     """The arguments themselves are wrong."""
 
 
+class WrongSettings(PipelineError):
+    """A settings file has a mistake."""
+
+
 class Damaged(PipelineError):
     """A file of the workspace is missing, or is not what was written."""
 

@@ -89,8 +89,7 @@ class EvaluationRecord(Scores):
 class Comparison(BaseModel):
     """A model's versions on the workspace's workload, and against its baseline."""
 
-    stamp: str
-    """The cache entry's inputs digest. The name is a key of `status --json`."""
+    inputs_digest: str
     held_out: EvaluationRecord | None = None
     """Each pick comes from a model that never saw the problem."""
     served: EvaluationRecord | None = None

@@ -74,7 +74,7 @@ def _claimed(origin: KernelOrigin, claims: list[NameClaim]) -> str | None:
     same_code = [
         claim
         for claim in claims
-        if (claim.origin.stamp, claim.origin.variant) == (origin.stamp, origin.variant)
+        if (claim.origin.code_hash, claim.origin.variant) == (origin.code_hash, origin.variant)
     ]
     place = (origin.module, origin.qualname)
     if earlier := (
@@ -114,9 +114,9 @@ def _unclaimed(
         # Timings may be older than any claim, or come from another workspace.
         stored = (_stored_code_hashes(workspace, key) for key in keys)
         hashes = set(filter(None, chain.from_iterable(stored)))
-        if not hashes or origin.stamp in hashes:
+        if not hashes or origin.code_hash in hashes:
             return plain
-    identity = (origin.module, origin.qualname, origin.variant, origin.stamp)
+    identity = (origin.module, origin.qualname, origin.variant, origin.code_hash)
     names = (f"{plain}-{digest(identity, attempt)[:6]}" for attempt in count())
     return next(name for name in names if name not in taken)
 

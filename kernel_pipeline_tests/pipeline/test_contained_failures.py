@@ -7,12 +7,13 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from kernel_pipeline.defs.checks import is_blocked
 from kernel_pipeline.pipeline import comparisons
 from kernel_pipeline.pipeline.autotuning import WorkspaceModelSource
 from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.status import read_snapshot, update_report
 from kernel_pipeline.runtime.autotune.model_source import HOST, KernelTarget, TuningResult
-from kernel_pipeline.runtime.errors import Unreadable
+from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.workspace import migrations
 from kernel_pipeline_tests.export.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
@@ -76,3 +77,11 @@ def test_a_derived_folder_may_be_a_link_to_another_file_system(workspace, name):
         (workspace.root / name).symlink_to(elsewhere)
         drop(workspace, "a.csv", timings(5))
         assert [result.status for result in ingest(workspace)] == ["ingested"]
+
+
+def test_a_backfill_skips_a_step_only_for_the_mistake_that_a_check_shows(workspace):
+    configure(workspace, training={"trees": "many"})
+    with pytest.raises(PipelineError) as mistake:
+        _ = workspace.settings.training
+    assert is_blocked(read_snapshot(workspace), "model", KEY, mistake.value)
+    assert not is_blocked(read_snapshot(workspace), "model", KEY, PipelineError("another cause"))

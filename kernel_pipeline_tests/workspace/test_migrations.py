@@ -19,7 +19,9 @@ from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, known_rules
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import migrations
+from kernel_pipeline.workspace.kernel_names import NameClaims
 from kernel_pipeline.workspace.migrations import format1_model
+from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, model_status, timings
 from kernel_pipeline_tests.surface import PROBLEM, unpack_workspace
@@ -304,6 +306,15 @@ def test_a_pin_a_quarantine_and_a_verdict_outlast_opening_and_a_run(tmp_path, na
     (pinned, *_), drops = decisions(json.loads(call("status", "--json").out))
     assert (pinned, drops) == ((KEY, 1, 2, True), decisions(then)[1])
     assert_same_picks_of("mi300x")
+
+
+def test_a_kernel_keeps_its_claim_to_a_name(tmp_path):
+    path = unpack_workspace(2, tmp_path) / "autotune" / "add.fp32.cpu.autotune.json"
+    origin = dict.fromkeys(("file", "module", "qualname", "code", "variant"), "")
+    path.parent.mkdir()
+    path.write_text(json.dumps({"claims": [{"op_type": "add", "origin": origin | {"stamp": "1"}}]}))
+    Workspace.open()
+    assert read_record(NameClaims, path).claims[0].origin.code_hash == "1"
 
 
 def test_an_older_dagster_instance_gets_the_quiet_log_level(tmp_path):

@@ -102,7 +102,7 @@ class Advisor:
             if np.isfinite(list(named.values())).any() and not triton_config.impossible_fields(
                 problem
             ):
-                toolchain = f"triton {self.triton_version}, {self._origin.stamp}"
+                toolchain = f"triton {self.triton_version}, {self._origin.code_hash}"
                 self.source.keep(
                     TuningResult(target, toolchain, problem, by_position, named, absent)
                 )
@@ -168,7 +168,7 @@ class Advisor:
         trained_hash = (
             code_hash_in(newest_revision(selector.file.version.record["toolchains"])) or ""
         )
-        if trained_hash.startswith(TRITON_KERNEL) and trained_hash != self._origin.stamp:
+        if trained_hash.startswith(TRITON_KERNEL) and trained_hash != self._origin.code_hash:
             return "is outdated: it was trained on other source code, or another key"
         return None
 

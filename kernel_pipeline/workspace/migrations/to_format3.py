@@ -46,7 +46,7 @@ Json = dict[str, Any]
 _RECORD = RootModel[Json]
 # With no checksum, a damaged record may still be JSON.
 _WRONG_SHAPE = (LookupError, ValueError, TypeError, AttributeError)
-_UNCHANGED_RECORDS = ("summaries/*.json", "autotune/*.json", "notices/queue/[!.]*")
+_UNCHANGED_RECORDS = ("summaries/*.json", "notices/queue/[!.]*")
 _OUTDATED_CACHES = (
     "batches",
     f"training_sets/*/{'[0-9a-f]' * 16}",
@@ -88,6 +88,8 @@ class Migration:
             self._model(folder)
         for path in self.root.glob("exports/*/exports.json"):
             self._convert(path, _exports)
+        for path in self.root.glob("autotune/*.json"):
+            self._convert(path, _name_claims)
         for path in self.root.glob("validations/*/v*/[!.]*"):
             self._convert(path, _validation)
         for path in self.root.glob("training_sets/*/[!.]*/about.json"):
@@ -375,6 +377,12 @@ def _exports(path: Path, record: Json) -> None:
             for name, checksum in checksums(path.parent).items()
             if name.partition("/")[0] in record.get("files", ())
         }
+
+
+def _name_claims(path: Path, record: Json) -> None:
+    for origin in (claim["origin"] for claim in record["claims"]):
+        if "stamp" in origin:
+            origin["code_hash"] = origin.pop("stamp")
 
 
 def _is_feedback(inbox_name: str) -> bool:

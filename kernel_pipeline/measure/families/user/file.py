@@ -10,7 +10,14 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from kernel_pipeline.common.as_gemm import AsGemm, Formula, complete_tiling
-from kernel_pipeline.common.config import SUFFIXES, Pattern, Strict, checked, read_mapping
+from kernel_pipeline.common.config import (
+    SUFFIXES,
+    Pattern,
+    Strict,
+    checked,
+    read_mapping,
+    reading_settings,
+)
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.column_names import is_reserved
 from kernel_pipeline.runtime.dtypes import canonical_dtype
@@ -281,6 +288,7 @@ def family_paths(settings: Settings) -> dict[str, Path]:
     return {path.stem.lower(): path for path in sorted(paths) if path.suffix.lower() in SUFFIXES}
 
 
+@reading_settings()
 def read_family(path: Path) -> FamilyFile:
     """Reads a family's file. Each mistake is named by its key path."""
     name = path.stem.lower()
