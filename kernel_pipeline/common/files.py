@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from stat import S_ISDIR
 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
+from kernel_pipeline.runtime.values import digest
 
 
 @contextmanager
@@ -32,9 +34,12 @@ def file_hash(path: Path) -> str:
 
 
 def stat_key(path: Path | str) -> str:
-    """Returns a value that changes when the file does, and is empty if it is out of reach."""
+    """Returns a value that changes as a file, or any in a folder, does. Empty if out of reach."""
     try:
         status = os.stat(path)  # noqa: PTH116
+        if S_ISDIR(status.st_mode):
+            files = sorted(file for file in Path(path).rglob("*") if file.is_file())
+            return digest([(str(file), stat_key(file)) for file in files])
     except OSError:
         return ""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

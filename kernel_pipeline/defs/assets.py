@@ -9,7 +9,6 @@ import dagster as dg
 from pydantic import Field
 
 from kernel_pipeline.common.config import Strict
-from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import metadata
 from kernel_pipeline.defs.metadata import Metadata, empty_view, table
 from kernel_pipeline.defs.project import LATEST
@@ -234,8 +233,8 @@ def kernel_sets(step: Step) -> dg.MaterializeResult:
 def exports(step: Step) -> dg.MaterializeResult:
     """The served version as a header, a package or a library's picks; the kernels to build."""
     settings = step.options.model_dump(exclude_none=True)
-    to_log = Observer(step.context.log.warning)
-    stages.export_model(step.workspace, step.partition, to_log, **settings)
+    log = step.context.log.warning
+    stages.export_model(step.workspace, step.partition, step.observer, log, **settings)
     view = metadata.exports_view(step.snapshot.model(step.partition))
     return (view or empty_view("nothing to export", metadata.UNSERVED)).result()
 

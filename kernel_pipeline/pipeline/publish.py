@@ -49,14 +49,17 @@ _BYTECODE = "__pycache__"  # Python rewrites it, so it is in no record
 _MOST_WARNINGS = 20
 
 
-def publish(workspace: Workspace, key: str, warn: Warn, **changes: Any) -> ExportRecord | None:
+def publish(
+    workspace: Workspace, key: str, warn: Warn, log: Warn | None = None, **changes: Any
+) -> ExportRecord | None:
     """Writes the exports, unless they are current.
 
     `changes` are export settings. They are saved for this model once they have worked.
+    `log` takes what the record and the checks also show. By default that goes to `warn`.
     """
     try:
         with workspace.model(key).lock("exports"):
-            return _publish(workspace, key, warn, as_settings(workspace, changes))
+            return _publish(workspace, key, warn, log or warn, as_settings(workspace, changes))
     except PipelineError as error:
         if not changes:
             note_failure(workspace, workspace.model(key).state(), str(error))
@@ -76,7 +79,7 @@ def follow_served_version(workspace: Workspace, key: str, warn: Warn) -> ExportR
 
 
 def _publish(
-    workspace: Workspace, key: str, warn: Warn, changes: dict[str, Any]
+    workspace: Workspace, key: str, warn: Warn, log: Warn, changes: dict[str, Any]
 ) -> ExportRecord | None:
     store = workspace.model(key)
     state = store.state()
@@ -97,7 +100,7 @@ def _publish(
             on_failure.callback(folder.withdraw)
         settings = checked_settings(workspace, key, **changes)
         entry = exports_entry(workspace, state, settings)
-        new = _make_set(workspace, key, state.served_version, settings, warn)
+        new = _make_set(workspace, key, state.served_version, settings, log)
         record = new.record
         if changes and not new.exports and not is_withdrawn:
             raise PipelineError(record.problem or "these settings give this model no export")
@@ -119,7 +122,7 @@ def _publish(
         entry.record([*record.checksums, RECORD])
         on_failure.pop_all()
     if record.problem:
-        warn(f"{key}: {record.problem}")
+        log(f"{key}: {record.problem}")
     return record
 
 

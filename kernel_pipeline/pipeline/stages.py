@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kernel_pipeline.common.progress import SILENT, Observer, Work
+from kernel_pipeline.common.progress import SILENT, Observer, Warn, Work
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.scheduling import (
     Due,
@@ -93,10 +93,12 @@ def validate_version(
     return validate_model(workspace, key, observer, only_if_missing=only_if_missing, **options)
 
 
-def export_model(workspace: Workspace, key: str, observer: Observer, **settings: Any) -> object:
+def export_model(
+    workspace: Workspace, key: str, observer: Observer, log: Warn | None = None, **settings: Any
+) -> object:
     from kernel_pipeline.pipeline.publish import publish
 
-    return publish(workspace, key, observer.warn, **settings)
+    return publish(workspace, key, observer.warn, log, **settings)
 
 
 INGEST = Stage(

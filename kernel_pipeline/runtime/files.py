@@ -100,9 +100,13 @@ def move_over(draft: Path, target: Path, *, keep_mode: bool = True) -> None:
     try:
         draft.replace(target)
     except OSError as error:
-        if error.errno != errno.EBUSY:
+        if error.errno == errno.EXDEV:  # a linked folder may lie on another file system
+            with atomic(target) as copy:
+                shutil.copyfile(draft, copy)
+        elif error.errno == errno.EBUSY:  # a file that is mounted, as in a container, cannot move
+            shutil.copyfile(draft, target)
+        else:
             raise
-        shutil.copyfile(draft, target)  # a file that is mounted, as in a container, cannot move
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from kernel_pipeline.common.files import checksums_of, first_damaged
-from kernel_pipeline.runtime.files import atomic, draft_beside
+from kernel_pipeline.runtime.files import draft_beside, move_over
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 
@@ -104,9 +104,8 @@ class CacheEntry:
             build(draft)
             names = [p.relative_to(draft).as_posix() for p in draft.rglob("*") if p.is_file()]
             for name in names:
-                # A linked folder may lie on another file system, where a move is a copy.
-                with atomic(self.folder / name) as target:
-                    shutil.move(draft / name, target)
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                move_over(draft / name, self.folder / name)
         for name in previous.files.keys() - names if previous else ():
             if not keep_other_files:
                 (self.folder / name).unlink(missing_ok=True)

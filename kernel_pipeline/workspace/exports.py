@@ -182,9 +182,12 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
         return str(error)
     candidates = [candidates_path(workspace, settings.candidates)] if settings.candidates else []
     files = filter(None, [settings.problems, *map(settings.like_for, settings.formats)])
+    store = workspace.model(state.key)
+    version = store.version_if_intact(state.served[-1])
     return {
         "served": state.served,
-        "has failed": bool(workspace.model(state.key).validations(state.served[-1]).failure()),
+        "family size": version.space if version else None,
+        "has failed": bool(store.validations(state.served[-1]).failure()),
         "suspects": asdict(state.suspects),
         "retired": retired_kernels(workspace),
         "feedback": [path.name for path in feedback_files(workspace, state.key)],

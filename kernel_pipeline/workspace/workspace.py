@@ -44,11 +44,14 @@ class Workspace:
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> "Workspace":
         """Opens the workspace, and makes it if this is its first use."""
+        format_file = locate(path) / migrations.FORMAT_FILE
+        is_new = not format_file.exists()
         workspace = cls.at(path)
         try:
-            if not (workspace.root / migrations.FORMAT_FILE).exists():
+            if is_new and not workspace.overlay:
                 write_text(workspace.inbox / INBOX_MARKER, _MARKER_TEXT)
-                migrations.write_format(workspace.root)
+                if not format_file.exists():  # a migration writes its own
+                    migrations.write_format(workspace.root)
         except OSError as error:
             raise PipelineError(
                 f"cannot make a workspace at {workspace.root}: {error.strerror}"
@@ -123,8 +126,7 @@ class Workspace:
     def lock(self, name: str) -> FileLock:
         """Returns a named lock. It is re-entrant within a thread, and dies with its holder."""
         if self.overlay:  # every change takes a lock, and one to the overlay would be lost
-            number = self.overlay.error_number
-            raise OSError(number, os.strerror(number), str(self.location))
+            raise self.overlay.error
         (self.root / "locks").mkdir(exist_ok=True)
         # A soft lock, which filelock falls back to where there is no flock, outlives its holder.
         return FileLock(

@@ -15,6 +15,7 @@ from kernel_pipeline.pipeline.status import read_snapshot, update_report
 from kernel_pipeline.runtime.autotune.model_source import HOST, KernelTarget, TuningResult
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.workspace import migrations
+from kernel_pipeline.workspace.exports import exports_entry
 from kernel_pipeline_tests.export.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
     KEY,
@@ -85,3 +86,19 @@ def test_a_backfill_skips_a_step_only_for_the_mistake_that_a_check_shows(workspa
         _ = workspace.settings.training
     assert is_blocked(read_snapshot(workspace), "model", KEY, mistake.value)
     assert not is_blocked(read_snapshot(workspace), "model", KEY, PipelineError("another cause"))
+
+
+def test_exports_are_stale_once_a_file_in_a_named_folder_or_the_family_changes(stored, monkeypatch):
+    workspace = stored(train_versions, 1)
+    (shipped := workspace.settings_folder / "shipped").mkdir()
+    (shipped / "a.json").write_text("128")
+    configure(workspace, exports={"like": "shipped"})
+    digests = [
+        exports_entry(workspace, workspace.model(KEY).state()).inputs_digest for _ in range(2)
+    ]
+    (shipped / "a.json").write_text("32")
+    digests.append(exports_entry(workspace, workspace.model(KEY).state()).inputs_digest)
+    monkeypatch.setattr("kernel_pipeline.workspace.models.family_size", lambda *_: 1000)
+    digests.append(exports_entry(workspace, workspace.model(KEY).state()).inputs_digest)
+    assert digests[0] == digests[1]
+    assert len(set(digests)) == 3

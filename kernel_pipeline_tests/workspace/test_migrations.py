@@ -18,12 +18,22 @@ from kernel_pipeline.runtime import files
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, known_rules
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.timings.sidecar import read_sidecars
 from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.kernel_names import NameClaims
 from kernel_pipeline.workspace.migrations import format1_model
 from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline_tests.support import KEY, call, catch_up, drop, model_status, timings
+from kernel_pipeline_tests.support import (
+    KEY,
+    call,
+    catch_up,
+    configure,
+    drop,
+    model_status,
+    timings,
+    train_versions,
+)
 from kernel_pipeline_tests.surface import PROBLEM, unpack_workspace
 
 
@@ -324,3 +334,40 @@ def test_an_older_dagster_instance_gets_the_quiet_log_level(tmp_path):
     Workspace.open()
     assert path.read_text().startswith("# mine\n")
     assert set(read_mapping(path)) == {"telemetry", "python_logs"}
+
+
+def test_a_copy_of_the_models_alone_answers(tmp_path):
+    original = unpack_workspace(1, tmp_path / "original")
+    shutil.copytree(original / "models", tmp_path / "workspace" / "models")
+    for name in ("problems.csv", "picks.csv"):
+        shutil.copy(original / name, tmp_path / "workspace")
+    assert_same_picks(Workspace.at())
+
+
+def test_an_export_with_no_checksum_is_set_aside_and_not_overwritten(tmp_path):
+    root = unpack_workspace(1, tmp_path)
+    (folder := root / "exports" / KEY).mkdir(parents=True)
+    (folder / "kernel_set.json").write_text("edited")
+    record = {"version": 1, "stamp": "", "options": {}, "files": ["kernel_set.json"]}
+    (folder / "exports.json").write_text(json.dumps(record))
+    configure(Workspace.open(), exports={"formats": ["kernel-set"]})
+    assert "kernel_set.json.kept-" in call("run", "--no-validate").err
+    assert [path.read_text() for path in folder.glob("*.kept-*")] == ["edited"]
+
+
+def test_only_a_sweeps_own_sidecar_is_marked_as_a_sweeps(tmp_path):
+    folder = unpack_workspace(2, tmp_path) / "inbox" / "mi300x"
+    names = ("sweep_cpu_gemm_20261225_103114.csv", "sweep_of_mine.csv")
+    for name in names:
+        (folder / name).touch()
+        (folder / f"{name}.source.yaml").write_text("dtype: fp16\n")
+    Workspace.open()
+    assert [read_sidecars(folder / name).written_by for name in names] == ["sweep", None]
+
+
+def test_rows_that_read_otherwise_now_undo_no_promotion_of_an_earlier_version(stored):
+    workspace = stored(train_versions, 2)
+    assert call("promote", 1).code == 0
+    with workspace.model(KEY).changing_state() as state:
+        state.trained_on = "the digest of the tables as they were read before"
+    assert [(d.action, d.rule) for d in catch_up(workspace)] == [("held", "undoes_rollback")]

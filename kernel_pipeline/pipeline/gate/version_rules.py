@@ -54,7 +54,7 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
     """Holds a version that repeats a rejected training, but for an upgrade or a device profile."""
     state, inputs = contest.state, contest.inputs
     move = state.last_move
-    if not (move and move.action == "rolled back" and move.by == "person"):
+    if not (move and move.by == "person"):  # to promote an earlier version is to roll back too
         return None
     last = contest.store.version_if_intact(state.latest)
     if (

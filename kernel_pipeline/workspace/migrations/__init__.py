@@ -42,7 +42,7 @@ class Overlay(NamedTuple):
     """Stands in for a workspace that could not be converted in place, while this object lasts."""
 
     folder: TemporaryDirectory[str]
-    error_number: int
+    error: OSError
     """Why the workspace could not be written to."""
 
 
@@ -53,9 +53,7 @@ def upgrade(root: Path) -> Overlay | None:
     try:
         _migrate_in_place(root)
     except OSError as error:
-        overlay = Overlay(
-            TemporaryDirectory(prefix="kernel-pipeline-"), error.errno or errno.EACCES
-        )
+        overlay = Overlay(TemporaryDirectory(prefix="kernel-pipeline-"), error.with_traceback(None))
     else:
         return None
     folder = Path(overlay.folder.name)
@@ -90,9 +88,14 @@ def _read_format(root: Path) -> _FormatFile | None:
 
 def _needs_migration(root: Path) -> bool:
     if (stored := _read_format(root)) is None:
-        return (root / "drops").is_dir() and (root / "inbox").is_dir()
-    is_restored = any(stat_key(root / name) != key for name, key in stored.unconverted.items())
+        return any(root.glob("drops/*/drop.json")) or any(root.glob("models/*/service*.json"))
+    is_restored = any(_state_of(root / name) != key for name, key in stored.unconverted.items())
     return stored.format < FORMAT or stored.is_converting or is_restored
+
+
+def _state_of(path: Path) -> str:
+    """A file that one user could not read is converted by the next who can."""
+    return stat_key(path) if os.access(path, os.R_OK) else ""
 
 
 def _has_committed_draft(root: Path) -> bool:
@@ -105,7 +108,7 @@ def _write_draft(root: Path, draft: Path) -> None:
     from kernel_pipeline.workspace.migrations.to_format3 import Migration
 
     unconverted = Migration(root, draft).run()
-    write_format(draft, unconverted={name: stat_key(root / name) for name in unconverted})
+    write_format(draft, unconverted={name: _state_of(root / name) for name in unconverted})
 
 
 def _migrate_in_place(root: Path) -> None:
@@ -146,7 +149,7 @@ def _require_writable(root: Path, draft: Path) -> None:
     for path in draft.rglob("*/"):
         folder = root / path.relative_to(draft)
         if folder.exists() and not os.access(folder, os.W_OK):
-            raise PermissionError(folder)
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
 
 
 def _link_missing(source: Path, overlay: Path) -> None:

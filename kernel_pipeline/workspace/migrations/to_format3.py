@@ -15,6 +15,8 @@ Old records name the rules of their day:
 import csv
 import io
 import json
+import os
+import re
 import shutil
 import zipfile
 import zlib
@@ -61,6 +63,7 @@ _STATE_KEYS = {"served", "pinned", "quarantined", "released", "kept", "decisions
 _SHARED_NAMESPACE = "kernel_selector"
 _EXPORT_DEFAULTS = {"namespace": _SHARED_NAMESPACE, "within": 0.95}
 _FEEDBACK_PREFIX = "validation_failures_"
+_SWEEP_NAME = re.compile(r"sweep_.+_[0-9]{8}_[0-9]{6}\.csv")
 _BARRED_FROM_ALL = "(the kernel failed on several problems, and is barred from all)"
 _NOTHING_VALID = "no valid timing is left"
 
@@ -75,15 +78,15 @@ class Migration:
         """Fills the draft. Returns the files that were damaged or missing, and so are left."""
         for pattern in _UNCHANGED_RECORDS:
             for path in self.root.glob(pattern):
-                if not read_if_intact(_RECORD, path) and (record := _read(path)):
+                if (record := _read(path)) and not read_if_intact(_RECORD, path):
                     self._write(path, record)
         for folder in self.root.glob("drops/[!.]*/"):
             self._convert(folder / "drop.json", self._drop)
         if ledger := _read(self.root / "ledger.json"):
             with suppress(*_WRONG_SHAPE):  # `run` rebuilds a damaged one
                 self._ledger(ledger)
-        for path in self.root.glob(f"inbox/*/{_FEEDBACK_PREFIX}*.csv"):
-            self._feedback_sidecar(path)
+        for path in self.root.glob("inbox/*/*.csv"):
+            self._sidecar(path)
         for folder in self.root.glob("models/[!.]*/"):
             self._model(folder)
         for path in self.root.glob("exports/*/exports.json"):
@@ -126,14 +129,15 @@ class Migration:
     def _drop(self, path: Path, drop: Json) -> None:
         if "source" in drop:
             drop["sidecar"] = drop.pop("source")
-            if _is_feedback(drop["name"]):
-                drop["sidecar"] |= _feedback_keys(path.with_name("content"))
+            drop["sidecar"] |= _writer_keys(drop["name"], path.with_name("content"))
 
-    def _feedback_sidecar(self, path: Path) -> None:
+    def _sidecar(self, path: Path) -> None:
         sidecar = path.with_name(f"{path.name}.source.yaml")
-        with suppress(PipelineError):  # a person has broken or removed it
-            if "written_by" not in read_mapping(sidecar):
-                self._set_keys(sidecar, _feedback_keys(path))
+        with suppress(PipelineError, OSError):  # a person has broken or removed it
+            if (keys := _writer_keys(path.name, path)) and "written_by" not in read_mapping(
+                sidecar
+            ):
+                self._set_keys(sidecar, keys)
 
     def _ledger(self, ledger: Json) -> None:
         if "received" in ledger:
@@ -146,8 +150,7 @@ class Migration:
             for name in ("recipe", "hashes", "stored_mark"):
                 result.pop(name, None)
             result["tables_digest"] = result.pop("content")
-            if _is_feedback(result["name"]):
-                result |= _feedback_keys(self.root / "drops" / drop_id / "content")
+            result |= _writer_keys(result["name"], self.root / "drops" / drop_id / "content")
             if not result.get("file_hash"):
                 with suppress(PipelineError, OSError):  # it is set when the file is next read
                     result["file_hash"] = content_hash(self.root / "drops" / drop_id / "content")
@@ -160,7 +163,7 @@ class Migration:
         hashes = {
             key: file_hash(self.root / name)
             for key, name in names.items()
-            if (self.root / name).is_file()
+            if os.access(self.root / name, os.R_OK)
         }
         are_all_intact = digest(list(hashes.values())) == result["content"]
         expected = result.get("hashes") or (hashes if are_all_intact else {})
@@ -248,8 +251,8 @@ class Migration:
             _update_version(version)
             Version.model_validate(version)
             for drop in version["drops"]:
-                if _is_feedback(drop["name"]) and not drop["valid_rows"]:
-                    keys = _feedback_keys(self.root / "drops" / drop["id"] / "content")
+                keys = _writer_keys(drop["name"], self.root / "drops" / drop["id"] / "content")
+                if keys.get("written_by") == "validation" and not drop["valid_rows"]:
                     drop |= {"is_feedback": True, "barred_kernels": keys.get("barred_kernels", [])}
         folder = path.parent
         if not version.get("model_key"):
@@ -302,8 +305,8 @@ def remove_outdated_caches(root: Path) -> None:
 
 
 def _read(path: Path) -> Json | None:
-    """Reads a record that may have no checksum. Returns None if it is missing or damaged."""
-    with suppress(FileNotFoundError, ValueError):
+    """Reads a record that may have no checksum. Returns None if it cannot be read."""
+    with suppress(OSError, ValueError):
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and (
             record.pop("checksum", None) is None or read_if_intact(_RECORD, path)
@@ -370,13 +373,8 @@ def _validation(path: Path, record: Json) -> None:
 
 
 def _exports(path: Path, record: Json) -> None:
-    """Lists the checksums of the exported files, which tell them from a user's own."""
-    if "checksums" not in record:
-        record["checksums"] = {
-            name: checksum
-            for name, checksum in checksums(path.parent).items()
-            if name.partition("/")[0] in record.get("files", ())
-        }
+    """With no checksums, an export may have been edited. An empty one has it set aside."""
+    record.setdefault("checksums", dict.fromkeys(record.get("files", ()), ""))
 
 
 def _name_claims(path: Path, record: Json) -> None:
@@ -385,17 +383,17 @@ def _name_claims(path: Path, record: Json) -> None:
             origin["code_hash"] = origin.pop("stamp")
 
 
-def _is_feedback(inbox_name: str) -> bool:
-    return inbox_name.rpartition("/")[2].startswith(_FEEDBACK_PREFIX)
-
-
-def _feedback_keys(path: Path) -> Json:
-    """Returns the sidecar keys for what a feedback drop used to say by its name and wording."""
-    text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    rows = csv.DictReader(io.StringIO(text))
+def _writer_keys(inbox_name: str, content: Path) -> Json:
+    """Returns the sidecar keys for what one of our drops used to say by its name and wording."""
+    name = inbox_name.rpartition("/")[2]
+    if _SWEEP_NAME.fullmatch(name):
+        return {"written_by": "sweep"}
+    if not name.startswith(_FEEDBACK_PREFIX):
+        return {}
+    text = content.read_text("utf-8-sig", "replace") if content.is_file() else ""
     barred = {
         from_spreadsheet(row.get("kernel") or "")
-        for row in rows
+        for row in csv.DictReader(io.StringIO(text))
         if (row.get("error") or "").endswith(_BARRED_FROM_ALL)
     }
     return {"written_by": "validation"} | ({"barred_kernels": sorted(barred)} if barred else {})
