@@ -3,9 +3,11 @@ import hashlib
 import os
 import pickle
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import pytest
 import sqlalchemy
@@ -24,9 +26,17 @@ from kernel_pipeline_tests.stand_ins.device import Device
 from kernel_pipeline_tests.support import configure
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+FITS = [f"kernel_pipeline.training.{module}.fit_networks" for module in ("ensemble", "student")]
 # The tests' own workers fill the cores. Those that are about cores ask for more.
 os.environ["KERNEL_PIPELINE_CORES"] = "1"
 gc.set_threshold(100_000)  # as the command line does
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -34,21 +44,54 @@ def _apart_from_the_users_workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNEL_PIPELINE_WORKSPACE", str(tmp_path / "workspace"))
 
 
+@pytest.fixture(scope="session")
+def session_folder(tmp_path_factory, worker_id):
+    """A folder that all workers of this session share."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder if worker_id == "master" else folder.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _each_network_is_fitted_once():
-    """Most tests start from the same table, and a fit depends on nothing but its arguments."""
-    fitted = {}
+def _no_wait_for_the_disk():
+    """No test loses power."""
+
+    def sqlite_does_not_sync(connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            with suppress(sqlite3.DatabaseError):  # the product must meet a damaged file itself
+                connection.execute("PRAGMA synchronous = OFF")
+
+    sqlalchemy.event.listen(sqlalchemy.pool.Pool, "connect", sqlite_does_not_sync)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_network_is_fitted_once(session_folder):
+    """Most tests start from the same table, and a fit depends on nothing but its arguments.
+
+    A test that two fits agree must therefore take the fixture `real_fits`.
+    """
 
     def remembered(*arguments):
-        key = hashlib.sha256(pickle.dumps(arguments)).digest()
-        if key not in fitted:
-            fitted[key] = fit_networks(*arguments)
-        return fitted[key]
+        path = session_folder / f"fit-{hashlib.sha256(pickle.dumps(arguments)).hexdigest()}"
+        if not path.exists():
+            with NamedTemporaryFile(dir=session_folder, delete=False) as file:
+                pickle.dump(fit_networks(*arguments), file)
+            Path(file.name).replace(path)
+        return pickle.loads(path.read_bytes())
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("training.ensemble", "training.student"):
-            patch.setattr(f"kernel_pipeline.{module}.fit_networks", remembered)
+        for name in FITS:
+            patch.setattr(name, remembered)
         yield
+
+
+@pytest.fixture
+def real_fits(monkeypatch):
+    """Fits each network anew."""
+    for name in FITS:
+        monkeypatch.setattr(name, fit_networks)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -95,8 +138,8 @@ def _an_absent_gpu_is_looked_for_once():
     failures = {}
 
     def remembered(driver):
-        own = ("PYTEST_", "KERNEL_PIPELINE_", "DAGSTER_")
-        key = (driver, *(each for each in os.environ.items() if not each[0].startswith(own)))
+        ignored = ("PYTEST_", "KERNEL_PIPELINE_", "DAGSTER_")
+        key = (driver, *(item for item in os.environ.items() if not item[0].startswith(ignored)))
         if key in failures:
             raise failures[key].with_traceback(None)
         try:
@@ -120,7 +163,7 @@ def _charts_are_rendered_only_where_asked(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_wait_for_growing_files(monkeypatch):
-    """A test's files are whole before `run` looks."""
+    """A test's files are complete before `run` looks."""
     monkeypatch.setattr("kernel_pipeline.pipeline.ingestion._STILL_SECONDS", 0)
 
 
@@ -130,16 +173,15 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
-def stored(workspace, tmp_path_factory, worker_id):
+def stored(workspace, session_folder):
     """Fills the workspace by `prepare(workspace, *arguments)`, which runs once for all tests.
 
     A test of a decision thus starts from a stored model, and trains none.
     """
-    shared = tmp_path_factory.getbasetemp()
-    shared = shared if worker_id == "master" else shared.parent
 
     def fill(prepare, *arguments):
-        template = shared / f"stored-{digest(prepare.__module__, prepare.__name__, arguments)}"
+        name = digest(prepare.__module__, prepare.__name__, arguments)
+        template = session_folder / f"stored-{name}"
         with FileLock(template.with_suffix(".lock")):
             if template.exists():
                 shutil.copytree(template, workspace.root, symlinks=True, dirs_exist_ok=True)
@@ -179,11 +221,11 @@ def mi300x(hip_library, monkeypatch, tmp_path):
 
 @pytest.fixture
 def device(monkeypatch):
-    made = Device()
-    monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_, **__: (yield [made])))
+    device = Device()
+    monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_, **__: (yield [device])))
     monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
     monkeypatch.setattr(CpuFamily, "toolchain", lambda *_: "cc 99.0")
-    return made
+    return device
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ NEW_FOLDER = re.compile(r"mkdir (\S+) && cd \1")
 
 
 def blocks(page):
-    """Gives each fenced block's language and text."""
+    """Returns each fenced block's language and text."""
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def run_block(language, text):
-    """Runs a block in the current folder, and gives all that it printed."""
+    """Runs a block in the current folder, and returns all that it printed."""
     if language == "python":
         return in_a_process([sys.executable, "-c", text])
     printed = ""
@@ -35,13 +35,13 @@ def run_block(language, text):
 
 
 def in_this_process(line):
-    done = call(*shlex.split(line, comments=True)[1:])
-    assert done.code == int(line.endswith("# exits 1")), f"{line}\n{done.err}"
-    return done.err + done.out
+    called = call(*shlex.split(line, comments=True)[1:])
+    assert called.code == int(line.endswith("# exits 1")), f"{line}\n{called.err}"
+    return called.err + called.out
 
 
 def in_a_process(command):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, env=os.environ | path, capture_output=True, text=True)
-    assert done.returncode == 0, f"{command}\n{done.stderr}"
-    return done.stdout
+    process = subprocess.run(command, env=os.environ | path, capture_output=True, text=True)
+    assert process.returncode == 0, f"{command}\n{process.stderr}"
+    return process.stdout

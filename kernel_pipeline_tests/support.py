@@ -22,6 +22,8 @@ from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_until
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline.report.status import model_notes, ship_answer
 from kernel_pipeline.timings.sidecar import Sidecar
 
 KEY = "gemm_universal.fp16.rcr.mi300x.triton"
@@ -51,7 +53,7 @@ def configure(workspace, **files):
     }
     (workspace.root / "assets_config").mkdir(exist_ok=True)
     for name, content in files.items():
-        if name == "validation":  # made-up timings always drift, and waiting would not mend that
+        if name == "validation":  # made-up timings always drift, and waiting would not change that
             content = {"drift_wait_seconds": 0, **content}
         (workspace.root / "assets_config" / f"{name}.yaml").write_text(yaml.safe_dump(content))
     return workspace
@@ -96,13 +98,13 @@ def scrambled(table):
 
 
 def ingest(workspace):
-    """Ingests what is waiting, and gives each drop's result."""
+    """Ingests what is waiting, and returns each drop's result."""
     return [result for batch in run_until(workspace, INGEST) for result in batch.drops.values()]
 
 
 def catch_up(workspace):
-    """Ingests and trains, and gives the decisions."""
-    return [decision for made in run_until(workspace, TRAIN) for decision in made]
+    """Ingests and trains, and returns the decisions."""
+    return [decision for decisions in run_until(workspace, TRAIN) for decision in decisions]
 
 
 def train_versions(workspace, count=1):
@@ -171,7 +173,7 @@ def best_of(table, count):
 
 
 def true_efficiency(truth, selector=None):
-    """Gives the served picks' mean efficiency on a full table."""
+    """Returns the served picks' mean efficiency on a full table."""
     problems = truth.drop_duplicates(list("mnk"))[list("mnk")].reset_index(drop=True)
     picks = problems.join((selector or Selector.load()).rank_many(problems)["kernel"])
     best = truth.groupby(list("mnk"))["latency_ms"].transform("min")
@@ -182,18 +184,29 @@ def two_stages(values=("up", "down")):
     """Makes a table where half of the kernels serve each stage, and the first are far faster."""
     table = timings(80)
     second = table.index // 18 % 2 == 1
-    own = (table.index % 2 == 1) == second
+    serves_stage = (table.index % 2 == 1) == second
     ms = table["latency_ms"] * np.where(second, 5, 1)
-    return table.assign(stage=np.where(second, values[1], values[0]), latency_ms=ms)[own]
+    return table.assign(stage=np.where(second, values[1], values[0]), latency_ms=ms)[serves_stage]
 
 
 def model_status():
-    (found,) = json.loads(call("status", "--json").out)["models"]
-    return found
+    (model,) = json.loads(call("status", "--json").out)["models"]
+    return model
+
+
+def note_texts(workspace, note_id):
+    """Returns the only model's notes that have this id."""
+    (model,) = read_snapshot(workspace).models
+    return [note.text for note in model_notes(model) if note.id == note_id]
+
+
+def ship_rule(workspace):
+    (model,) = read_snapshot(workspace).models
+    return ship_answer(model).rule
 
 
 def ends_in_a_fork(work):
-    """Tells whether a forked child does the work, and neither fails nor hangs."""
+    """Whether a forked child does the work, and neither fails nor hangs."""
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join(60)

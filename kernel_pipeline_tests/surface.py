@@ -60,10 +60,10 @@ def python_names():
         if not name.startswith("_"):
             yield from signature(f"Selector.{name}", getattr(selector, name))
     for path in ("record.number", "record.figures.mean"):
-        found = selector
+        value = selector
         for name in path.split("."):
-            found = getattr(found, name)
-        yield f"python Selector.{path} is a {type(found).__name__}"
+            value = getattr(value, name)
+        yield f"python Selector.{path} is a {type(value).__name__}"
     fields = selector.read_problem(PROBLEM)
     candidates = selector.choose(None)
     for name, result in {
@@ -90,9 +90,9 @@ def signature(name, member):
     yield f"python {name}"
     is_error = inspect.isclass(member) and issubclass(member, Exception)
     if callable(member) and not is_error:
-        for place, each in enumerate(inspect.signature(member).parameters.values()):
-            default = "" if each.default is each.empty else f"={each.default!r}"
-            yield f"python {name} argument {place} {each.name}{default}"
+        for place, parameter in enumerate(inspect.signature(member).parameters.values()):
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            yield f"python {name} argument {place} {parameter.name}{default}"
 
 
 def definitions():
@@ -114,8 +114,8 @@ def definitions():
                 yield f"dagster job {job.name} step {node.name}"
                 for name in getattr(node.definition.config_schema.config_type, "fields", ()):
                     yield f"dagster step {node.name} config {name}"
-    for each in (*repository.sensor_defs, *repository.schedule_defs):
-        yield f"dagster automation {each.name}"
+    for automation in (*repository.sensor_defs, *repository.schedule_defs):
+        yield f"dagster automation {automation.name}"
 
 
 def settings():

@@ -14,6 +14,7 @@ PROBLEM = {"m": 500, "n": 600, "k": 700}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@pytest.mark.usefixtures("real_fits")
 def test_three_lines_give_the_model_that_the_pipeline_does(workspace):
     path = drop(workspace, "a.csv", best_of(timings(), 5), absent="slow")
     selector = train(read(path))

@@ -115,7 +115,7 @@ def test_examples_spares_what_the_reader_changed(tmp_path):
     assert call("examples", tmp_path / "e").code == 0
     (tmp_path / "e" / "timings.csv").write_text("mine")
     (tmp_path / "e" / "kernels.txt").unlink()
-    done = call("examples", tmp_path / "e")
-    assert "1 file was copied" in done.out
-    assert "timings.csv" in done.err
+    called = call("examples", tmp_path / "e")
+    assert "1 file was copied" in called.out
+    assert "timings.csv" in called.err
     assert (tmp_path / "e" / "timings.csv").read_text() == "mine"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline_tests.defs.ui import open_ui
-from kernel_pipeline_tests.support import call, configure, model_status
+from kernel_pipeline_tests.support import call, configure, model_status, ship_rule
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +22,7 @@ def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
         assert ui.check("hardware_validation", "hardware_verdict")[0] == "yellow"
     status = model_status()
     assert status["validation"]["status"] == "passed"
-    assert "knows only 3 of its family's" in status["ship"]["reason"]
+    assert ship_rule(workspace) == "lacks_kernels"
     assert (status["problems"], status["candidates"]) == (100, 3)
     assert (status["validation"]["problems"], status["validation"]["unchecked"]) == (20, False)
     assert (workspace.root / "exports" / status["key"] / "selector.hpp").exists()

@@ -18,6 +18,7 @@ from kernel_pipeline_tests.support import (
     catch_up,
     drop,
     model_status,
+    note_texts,
     timings,
 )
 
@@ -80,7 +81,7 @@ def test_a_header_that_cannot_follow_the_model_is_refused(workspace, tmp_path):
     assert not (tmp_path / "s.hpp").exists()
     files = publish(workspace, Selector.load().key, print).files
     assert files == ["kernel_set.json", "selector.kpmodel", "lookup_mi300x_custom"]
-    assert any("header is refused" in note for note in model_status()["notes"])
+    assert "header is refused" in note_texts(workspace, "exports_incomplete")[0]
 
 
 def test_the_header_picks_no_pair_that_was_measured_to_fail(workspace):

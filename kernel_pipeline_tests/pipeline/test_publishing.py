@@ -25,6 +25,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     model_status,
+    note_texts,
     timings,
 )
 
@@ -146,7 +147,7 @@ def test_a_mistake_costs_no_file_even_after_a_promotion(stored, setting, cause):
     with pytest.raises(PipelineError, match=cause):
         publish(exported, KEY, print)
     assert model_status()["version"] == 3
-    assert "cannot be exported" in model_status()["notes"][-1]
+    assert note_texts(exported, "export_failed")
     assert shipped_files(exported) == before
 
 
@@ -192,7 +193,7 @@ def test_a_set_that_lacks_its_header_replaces_nothing(stored, monkeypatch):
     assert publish(exported, KEY, print).is_behind
     assert shipped_files(exported) == before
     assert not unpublished(exported)
-    assert "keeps its set of version 2" in "".join(model_status()["notes"])
+    assert "keeps its set of version 2" in note_texts(exported, "exports_incomplete")[0]
     settings_file(exported).write_text("formats: [model]")
     assert publish(exported, KEY, print).version == 3
     assert list(shipped_files(exported)) == ["selector.kpmodel"]

@@ -102,7 +102,8 @@ def test_a_jump_gains_nothing_under_any_toolchain_until_it_is_checked(serving, t
     night = faster(AGAIN, [8], 1.6).assign(toolchain=toolchain)
     drop(serving, "b.csv", night)
     (decision,) = catch_up(serving)
-    assert (decision.action, KERNELS[8] in decision.reason) == ("refused", True)
+    assert (decision.action, decision.rule) == ("refused", "lone_jump")
+    assert KERNELS[8] in decision.reason
     assert "--toolchain" not in decision.reason
     drop(serving, "b.csv", night.assign(correct=True))
     assert outcomes(serving) == [PROMOTED]
@@ -122,6 +123,7 @@ def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
     drop(workspace, "a.csv", timings())
     drop(workspace, "b.csv", faster(AGAIN, [8], 2))
     refused, promoted = catch_up(workspace)
+    assert refused.rule == "lone_jump"
     assert "b.csv" in refused.reason
     assert promoted.version == 1
 

@@ -14,7 +14,6 @@ from kernel_pipeline_tests.pipeline.validating import (
     night,
     problem_of,
     ship,
-    ship_rule,
     slow_down,
     slow_picks,
     without_header,
@@ -26,6 +25,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     model_status,
+    ship_rule,
 )
 
 
@@ -163,6 +163,7 @@ def test_a_clear_failure_that_is_no_verdict_withdraws_a_yes(stored, device):
     check(workspace, problems=7, sample="training")
     device.special = lambda *_: None
     configure(workspace, validation={"most_problems": 160, "problems": 20})
+    assert ship_rule(workspace) == "contrary_evidence"
     assert "A small sample" in model_status()["ship"]["reason"]
     check(workspace)
     assert ship(workspace) == "Yes"
@@ -178,6 +179,7 @@ def test_no_version_that_newer_timings_contradict_earns_a_yes_until_it_passes_ag
     assert night(workspace, "d.csv", slow_down(device)) == ["held"]
     assert ship(workspace) == "Not yet"
     assert call("rollback", "--version", 1, "--pin").code == 0  # the gate never met this one
+    assert ship_rule(workspace) == "contrary_evidence"
     assert "By newer timings" in model_status()["ship"]["reason"]
     device.special = lambda *_: None
     check(workspace, problems=3)

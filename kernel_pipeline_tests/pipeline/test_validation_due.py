@@ -20,7 +20,6 @@ from kernel_pipeline_tests.pipeline.validating import (
     cpu_versions,
     finding_ids,
     ship,
-    ship_rule,
     slow_picks,
     without_header,
 )
@@ -29,6 +28,8 @@ from kernel_pipeline_tests.support import (
     call,
     configure,
     model_status,
+    note_texts,
+    ship_rule,
     tick,
 )
 
@@ -142,6 +143,6 @@ def test_a_failure_under_a_higher_pass_mark_is_judged_again(stored, device):
 
     # A stricter mark shows at once, but withdraws nothing until the hardware is asked.
     configure(workspace, validation={"good": 0.9995, "excellent": 1})
-    assert "lower pass mark than today's 99.95%" in "".join(model_status()["notes"])
+    assert "99.95%" in note_texts(workspace, "pass_mark_raised")[0]
     assert not VALIDATE.due(workspace)
     assert not unpublished(workspace)

@@ -160,7 +160,8 @@ def test_the_gate_holds_a_version_that_is_worse_only_on_the_workload(served, mon
         drop(workspace, "b.csv", table(10, seed=1), device="cpu", toolchain="cc 99.0")
         (decision,) = catch_up(workspace)
         assert decision.action == action
-    assert "but worse on the workload: 30.0% against" in decision.reason
+    assert decision.rule == "worse_on_workload"
+    assert "30.0% against" in decision.reason
 
 
 def test_the_gate_holds_a_version_that_would_serve_the_workload_worse(served, monkeypatch):
@@ -175,7 +176,7 @@ def test_the_gate_holds_a_version_that_would_serve_the_workload_worse(served, mo
     name_workload(served, table().head(18))
     drop(served, "b.csv", table(10, seed=1), device="cpu", toolchain="cc 99.0")
     (decision,) = catch_up(served)
-    assert decision.action == "held"
+    assert (decision.action, decision.rule) == ("held", "worse_on_workload")
     assert "as served, it would take" in decision.reason
 
 

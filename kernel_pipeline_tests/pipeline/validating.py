@@ -37,11 +37,6 @@ def ship(workspace):
     return ship_answer(model).answer
 
 
-def ship_rule(workspace):
-    (model,) = read_snapshot(workspace).models
-    return ship_answer(model).rule
-
-
 def finding_ids(workspace, check_name):
     return [finding.id for finding in run_check(read_snapshot(workspace), check_name).findings]
 

@@ -22,6 +22,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     model_status,
+    note_texts,
     timings,
     train_versions,
 )
@@ -186,7 +187,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
     table = timings(40)
     drop(workspace, "a.csv", table.assign(latency_ms=table["m"] * (1 + table.index % 18)))
     catch_up(workspace)
-    assert any("fixed ranking is served" in note for note in model_status()["notes"])
+    assert note_texts(workspace, "fixed_ranking")
     assert [pick.kernel for pick in Selector.load().rank(PROBLEM)] == KERNELS
 
 
@@ -199,7 +200,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
 def test_too_little_data_still_answers_and_says_so(workspace, table):
     drop(workspace, "a.csv", table)
     assert call("run").code == 0
-    assert any("too little data" in note for note in model_status()["notes"])
+    assert note_texts(workspace, "too_little_data")
     assert Selector.load(KEY).best(PROBLEM).kernel in KERNELS
 
 

@@ -195,6 +195,7 @@ def test_builds_are_never_ordered_by_their_files_times(workspace, together):
         catch_up(workspace)
     drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", **settings)
     (refusal,) = catch_up(workspace)
+    assert refusal.rule == "unordered_builds"
     assert "--measured-at" in refusal.reason
     assert together or set(Selector.load().kernels) == set(new["kernel"])
     drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", measured_at="2026-03-04", **settings)
@@ -216,7 +217,9 @@ def test_a_dated_build_is_not_discarded_for_an_older_ones_file_time(workspace):
     drop(workspace, "old.csv", timings(20), toolchain="ck 1b2c3d4")
     catch_up(workspace)
     drop(workspace, "new.csv", timings(20, night=1), toolchain="ck 9f3a1c2", measured_at=20250304)
-    assert "Date mi300x/old.csv" in catch_up(workspace)[0].reason
+    refusal = catch_up(workspace)[0]
+    assert refusal.rule == "unordered_builds"
+    assert "mi300x/old.csv" in refusal.reason
     drop(workspace, "old.csv", timings(20), toolchain="ck 1b2c3d4", measured_at=20250101)
     catch_up(workspace)
     assert Selector.load().record.newest_toolchain == "ck 9f3a1c2"

@@ -12,7 +12,6 @@ from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.scheduling import awaited_sources, waves
 from kernel_pipeline.pipeline.stages import TRAIN, run_stage
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
-from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings, wait_for
 
@@ -45,8 +44,8 @@ def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_pat
         assert model_bytes(other, device) == model_bytes(workspace, device)
 
 
+@pytest.mark.usefixtures("real_fits")
 def test_folds_on_several_cores_give_the_model_of_one(workspace, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernel_pipeline.training.ensemble.fit_networks", fit_networks)
     results = []
     for cores in ("1", "3"):
         monkeypatch.setenv(CORES_VARIABLE, cores)

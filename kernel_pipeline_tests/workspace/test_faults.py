@@ -163,7 +163,7 @@ def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, webhook, monke
     monkeypatch.setattr("kernel_pipeline.pipeline.ingestion.receive", lambda *_: 1 / 0)
     with open_launcher(workspace, Observer()) as launcher:
         run_stage(workspace, INGEST, launcher.execute_all)
-    assert [each["event"] for each in webhook] == [
+    assert [notice["event"] for notice in webhook] == [
         "drop_refused",
         "promotion_refused",
         "validation_failed",

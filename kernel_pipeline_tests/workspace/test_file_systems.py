@@ -17,9 +17,9 @@ def test_without_flock_no_lock_is_taken_that_would_outlive_its_process(workspace
 
     drop(workspace, "a.csv", timings(2))
     monkeypatch.setattr(fcntl, "flock", missing)
-    done = call("run")
-    assert done.code == 1
-    assert "needs a file system with locks" in done.err
+    called = call("run")
+    assert called.code == 1
+    assert "needs a file system with locks" in called.err
     with pytest.raises(OSError, match="not implemented"), hold_lease(workspace, "worker"):
         pass
 

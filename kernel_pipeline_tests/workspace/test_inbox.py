@@ -18,7 +18,7 @@ ODD_NAMES = [os.fsdecode(b"gr\xf6\xdfe.csv"), "two\nlines.csv", "n" * 251 + ".cs
 
 
 def statuses(workspace):
-    return {each.name: each.status for each in read_snapshot(workspace).drops}
+    return {file.name: file.status for file in read_snapshot(workspace).drops}
 
 
 def test_odd_entries_cost_only_themselves_and_are_named(workspace):
@@ -35,12 +35,12 @@ def test_odd_entries_cost_only_themselves_and_are_named(workspace):
     refused.append("unsure.csv.source.yaml")
     ingested = ["good.csv", "gr\\xf6\\xdfe.csv", "two\\nlines.csv", *ODD_NAMES[2:]]
 
-    done = call("run", "--no-validate")
-    assert done.code == 1
+    called = call("run", "--no-validate")
+    assert called.code == 1
     for name in refused:
-        assert f"mi300x/{name} is refused" in done.err
+        assert f"mi300x/{name} is refused" in called.err
     status = json.loads(call("status", "--json").out)
-    assert {each["name"]: each["status"] for each in status["drops"]} == (
+    assert {file["name"]: file["status"] for file in status["drops"]} == (
         dict.fromkeys(ingested, "ingested") | dict.fromkeys(refused, "refused")
     )
     assert len(status["models"][0]["drops"]) == len(ingested)
@@ -68,9 +68,9 @@ def test_run_names_each_file_that_it_cannot_take(workspace, tmp_path):
     paths = [tmp_path / name for name in ("loop.csv", "pipe.csv", "x" * 300)]
     paths.append(workspace.inbox / "#a.csv#")
     paths[-1].touch()
-    done = call("run", *paths)
-    assert done.code == 1
-    assert [line.split(": ")[1] for line in done.err.splitlines()] == list(map(str, paths))
+    called = call("run", *paths)
+    assert called.code == 1
+    assert [line.split(": ")[1] for line in called.err.splitlines()] == list(map(str, paths))
 
 
 @pytest.mark.parametrize("closed", ["a.csv", "mi300x"])
@@ -91,7 +91,7 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
         patch.setattr(os, "access", lambda path, _: Path(path).name != closed)
         ingest(workspace)
         assert not ingestion.waiting(workspace)
-    (named,) = [each for each in read_snapshot(workspace).drops if each.status == "refused"]
+    (named,) = [file for file in read_snapshot(workspace).drops if file.status == "refused"]
     assert named.name == closed
     assert "Permission denied" in named.reason
     assert list(workspace.drops.ledger().feeding()) == [KEY]
@@ -100,10 +100,10 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
 
 
 @pytest.mark.parametrize(
-    ("name", "sound_reads"),
+    ("name", "good_reads"),
     [("a.csv", 0), ("a.csv.source.yaml", 0), *(("content", reads) for reads in range(4))],
 )
-def test_a_read_error_at_any_point_is_no_lasting_refusal(workspace, monkeypatch, name, sound_reads):
+def test_a_read_error_at_any_point_is_no_lasting_refusal(workspace, monkeypatch, name, good_reads):
     drop(workspace, "a.csv", timings(3), toolchain="rocm 7")
     real_open = Path.open
     reads = []
@@ -111,7 +111,7 @@ def test_a_read_error_at_any_point_is_no_lasting_refusal(workspace, monkeypatch,
     def failing_open(path, *arguments, **options):
         if path.name == name:
             reads.append(path)
-            if len(reads) == sound_reads + 1:
+            if len(reads) == good_reads + 1:
                 raise OSError(errno.EIO, "Input/output error")
         return real_open(path, *arguments, **options)
 
@@ -135,23 +135,23 @@ def test_our_own_bug_fails_the_run_with_its_traceback_kept_and_spares_the_rest(
 
     with monkeypatch.context() as patch:
         patch.setattr(drops, "summarize", buggy)
-        done = call("run", "--no-validate")
-    assert done.code == 1
-    assert "mi300x/a.csv: a bug in kernel-pipeline" in done.err
-    assert "Traceback" not in done.err
+        called = call("run", "--no-validate")
+    assert called.code == 1
+    assert "mi300x/a.csv: a bug in kernel-pipeline" in called.err
+    assert "Traceback" not in called.err
     assert statuses(workspace) == {"a.csv": "failed", "b.csv": "ingested"}
     (log,) = (workspace.root / "logs").iterdir()
-    assert str(log) in done.err
+    assert str(log) in called.err
     assert "in buggy" in log.read_text()
     ingest(workspace)
     assert statuses(workspace) == {"a.csv": "ingested", "b.csv": "ingested"}
 
 
-def test_a_refused_file_behind_a_link_is_not_deleted_when_it_is_mended(workspace, tmp_path):
+def test_a_refused_file_behind_a_link_is_not_deleted_when_it_is_repaired(workspace, tmp_path):
     (share := tmp_path / "share").mkdir()
     timings(3).to_csv(share / "t.csv", index=False)
     (workspace.inbox / "share").symlink_to(share)
-    assert [each.status for each in ingest(workspace)] == ["refused"]
+    assert [file.status for file in ingest(workspace)] == ["refused"]
     inbox.add(workspace, share / "t.csv", Sidecar(device="h200"))
     ingest(workspace)
     assert [path.name for path in share.iterdir()] == ["t.csv"]
@@ -183,9 +183,9 @@ def test_a_folder_stands_for_its_benchmark_files_and_their_devices(workspace, tm
         (path := tmp_path / "results" / name).parent.mkdir(parents=True, exist_ok=True)
         timings(2, seed=seed).to_csv(path, index=False)
     (tmp_path / "results" / "README.md").write_text("# Results\n")
-    done = call("run", tmp_path / "results", "--no-validate")
-    assert done.code == 0
-    assert "passed over what is no benchmark file: README.md" in done.err
+    called = call("run", tmp_path / "results", "--no-validate")
+    assert called.code == 0
+    assert "passed over what is no benchmark file: README.md" in called.err
     assert set(workspace.drops.ledger().feeding()) == {KEY, KEY.replace("mi300x", "h200")}
     (tmp_path / "empty").mkdir()
     assert "the folder has no benchmark file" in call("run", tmp_path / "empty").err

@@ -127,10 +127,10 @@ def test_with_no_record_at_all_nothing_is_overwritten_and_a_person_decides(servi
     before = [checksums(folder / name) for name in ("v1", "v2")]
     for path in folder.glob("service*.json"):
         path.unlink()
-    for done in (call("run", "--no-validate"), call("select", "--problem", "m=1,n=1,k=1")):
-        assert done.code == 1
-        assert "service.json" in done.err
-        assert "promote --model" in done.err
+    for called in (call("run", "--no-validate"), call("select", "--problem", "m=1,n=1,k=1")):
+        assert called.code == 1
+        assert "service.json" in called.err
+        assert "promote --model" in called.err
     assert call("promote", "--version", 1, "--pin").code == 0
     catch_up(serving)
     assert serving.model(KEY).state().served_version == 1
