@@ -10,10 +10,17 @@ from kernel_pipeline.report.findings import run_check
 from kernel_pipeline.report.status import ship_answer
 from kernel_pipeline_tests.stand_ins.device import table, true_ms
 from kernel_pipeline_tests.support import (
+    TILES,
     catch_up,
     configure,
     drop,
 )
+
+CPU_KERNELS = [f"cpu_gemm_fp32_rrr_{m // 32}x{n // 2}x{k}" for m, n, k in TILES[:6]]
+
+
+def on_this_cpu(workspace, name, table):
+    drop(workspace, name, table.assign(**{axis: table[axis] // 64 for axis in "mnk"}), device="cpu")
 
 
 def cpu_versions(workspace, count):

@@ -3,8 +3,8 @@
 import linecache
 from pathlib import Path
 
-from kernel_pipeline_tests.autotune import kernels
-from kernel_pipeline_tests.autotune.kernels import CONFIGS
+from kernel_pipeline_tests.runtime.autotune import kernels
+from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS
 from kernel_pipeline_tests.stand_ins.triton_driver import Tensor, made_up_ms
 
 SOURCE = Path(kernels.__file__).read_text()

@@ -11,10 +11,25 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
+from kernel_pipeline import Selector
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.definitions import build_definitions
+from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline import notify as notices
 from kernel_pipeline.pipeline.notify import notify, send_queued
-from kernel_pipeline_tests.support import call, configure, free_port, tick
+from kernel_pipeline.pipeline.stages import INGEST, run_stage
+from kernel_pipeline.pipeline.validation.validate import validate
+from kernel_pipeline_tests.pipeline.validating import CPU_KERNELS, on_this_cpu
+from kernel_pipeline_tests.support import (
+    call,
+    catch_up,
+    configure,
+    drop,
+    free_port,
+    scrambled,
+    tick,
+    timings,
+)
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -26,6 +41,7 @@ class Receiver(BaseHTTPRequestHandler):
         status, headers = self.server.answers.pop(0) if self.server.answers else (204, {})
         if status == 204:
             self.server.taken.append(body["text"])
+            self.server.events.append(body["event"])
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -59,6 +75,7 @@ def receiver(workspace, monkeypatch, clock):
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.posts = []
         server.taken = []
+        server.events = []
         server.answers = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         point_at(workspace, server.server_port)
@@ -158,3 +175,40 @@ def test_a_notice_goes_out_although_the_disk_is_full(workspace, receiver, monkey
     monkeypatch.setattr("kernel_pipeline.runtime.files._sync", full)
     notify(workspace, "run_failed", "a")
     assert receiver.taken == ["a"]
+
+
+def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, receiver, monkeypatch):
+    drop(workspace, "a.csv", timings())
+    # Every pick is one of the kernels that cannot be built, and so counts 0.
+    on_this_cpu(
+        workspace,
+        "cpu.csv",
+        timings(12, kernels=[CPU_KERNELS[0], "cpu_gemm_fp32_rrr_99x16x64"]).assign(
+            latency_ms=lambda t: 1 + (t.index % 2 == (t.index < 4))
+        ),
+    )
+    (workspace.inbox / "broken.csv").touch()
+    catch_up(workspace)
+    drop(workspace, "bad.csv", scrambled(timings(seed=1)))
+    (workspace.inbox / "broken.csv").touch()
+    catch_up(workspace)
+    validate(workspace, Selector.load("cpu").key, Observer(), problems=12)
+    drop(workspace, "b.csv", timings(5, seed=2))
+    monkeypatch.setattr("kernel_pipeline.pipeline.ingestion.receive", lambda *_: 1 / 0)
+    with open_launcher(workspace, Observer()) as launcher:
+        run_stage(workspace, INGEST, launcher.execute_all)
+    assert receiver.events == [
+        "drop_refused",
+        "promotion_refused",
+        "validation_failed",
+        "run_failed",
+    ]
+    assert "division by zero" in receiver.taken[-1]
+
+
+def test_a_webhook_that_is_down_stops_nothing(workspace, caplog, clock):
+    configure(workspace, upkeep={"webhook_url": f"http://127.0.0.1:{free_port()}/secret"})
+    (workspace.inbox / "broken.csv").touch()
+    drop(workspace, "a.csv", timings(5))
+    assert len(catch_up(workspace)) == 1
+    assert "did not take" in caplog.text and "secret" not in caplog.text

@@ -10,8 +10,8 @@ import triton
 
 from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.code_hash import kernel_hash
-from kernel_pipeline_tests.autotune.helpers import defined, edited, timings_spent
-from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count
+from kernel_pipeline_tests.runtime.autotune.helpers import defined, edited, timings_spent
+from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor
 from kernel_pipeline_tests.support import catch_up
 

@@ -1,6 +1,6 @@
 """Ingests, trains and validates, and is killed or finds the disk full at the Nth write.
 
-python -m kernel_pipeline_tests.workspace.disturbed kill|full N. With N = 0 it prints the count of writes.
+python -m kernel_pipeline_tests.pipeline.disturbed kill|full N. With N = 0 it prints the count of writes.
 """
 
 import errno

@@ -23,9 +23,9 @@ import kernel_pipeline
 from kernel_pipeline import Selector, autotune
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
-from kernel_pipeline_tests.autotune import kernels
-from kernel_pipeline_tests.autotune.helpers import edited, efficiency
-from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes, with_mode
+from kernel_pipeline_tests.runtime.autotune import kernels
+from kernel_pipeline_tests.runtime.autotune.helpers import edited, efficiency
+from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count, shapes, with_mode
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import call, catch_up, configure, model_status
 

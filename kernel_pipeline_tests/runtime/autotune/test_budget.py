@@ -14,8 +14,8 @@ from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.autotune.budget import Distance, configs_to_time
 from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.names.builtin import custom_name
-from kernel_pipeline_tests.autotune.helpers import efficiency, timings_spent
-from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes
+from kernel_pipeline_tests.runtime.autotune.helpers import efficiency, timings_spent
+from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count, shapes
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import catch_up
 
