@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy
@@ -165,6 +166,22 @@ def _charts_are_rendered_only_where_asked(request, monkeypatch):
 def _no_wait_for_growing_files(monkeypatch):
     """A test's files are complete before `run` looks."""
     monkeypatch.setattr("kernel_pipeline.pipeline.ingestion._STILL_SECONDS", 0)
+
+
+@pytest.fixture
+def without_jobs(monkeypatch):
+    """Has `run` call each stage's function, with no Dagster job around it. None may fail."""
+
+    @contextmanager
+    def open_launcher(workspace, observer):
+        def execute_all(stage, tasks):
+            for task in tasks:
+                stage.do(workspace, task, observer)
+                yield task, None
+
+        yield SimpleNamespace(execute_all=execute_all)
+
+    monkeypatch.setattr("kernel_pipeline.defs.launcher.open_launcher", open_launcher)
 
 
 @pytest.fixture

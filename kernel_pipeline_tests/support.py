@@ -15,6 +15,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 import yaml
 
 from kernel_pipeline import Selector
@@ -37,6 +38,12 @@ _END_OF_MADE_UP_TIME = 1_760_000_000
 
 def ck_gemm(tile="128x128x64", pipeline="compv3", padded=False):
     return CK_GEMM.format(pipeline=pipeline, tile=tile, pads="_".join([str(padded)] * 3))
+
+
+def slow_but_the_first(cases):
+    """Marks a test's cases, so that one of them stays among the quick tests."""
+    first, *others = cases
+    return [first, *(pytest.param(case, marks=pytest.mark.slow) for case in others)]
 
 
 def configure(workspace, **files):

@@ -66,7 +66,11 @@ def test_a_line_of_figures_can_fail(printed):
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-@pytest.mark.parametrize("page", [ROOT / "README.md", *HOW_TOS], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in HOW_TOS)],
+    ids=lambda page: page.stem,
+)
 def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")

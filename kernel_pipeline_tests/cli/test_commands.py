@@ -86,6 +86,7 @@ def test_a_newer_workspace_and_a_mistaken_setting_are_refused_by_name(workspace)
 
 
 @needs_cc
+@pytest.mark.slow
 def test_a_budget_sweep_of_convolutions_is_validated_three_ways(workspace):
     configure(workspace, validation={"timing": {"budget_ms": 2}, "good": 0.01})
     swept = pd.read_csv(
@@ -111,6 +112,7 @@ def test_a_budget_sweep_of_convolutions_is_validated_three_ways(workspace):
 
 
 @needs_cc
+@pytest.mark.slow
 def test_a_killed_sweep_frees_its_device_and_resumes_without_repeating(workspace):
     command = [sys.executable, "-m", "kernel_pipeline", "sweep"]
     command += ["--family", "cpu", "--op", "gemm", "--limit", "4"]

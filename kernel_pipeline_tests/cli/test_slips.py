@@ -51,6 +51,7 @@ def test_no_warning_advises_what_was_done_or_cannot_help(tmp_path):
     assert "--kernel-pattern" not in warning
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_refused_file_gets_no_advice_but_its_refusal(workspace, tmp_path):
     (tmp_path / "t.csv").write_text(TABLE)
     assert "Add timings" in call("status").out

@@ -58,6 +58,7 @@ def in_a_terminal(*arguments):
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "\r", written.decode())
 
 
+@pytest.mark.slow
 def test_a_terminal_of_80_columns_shows_the_progress_of_a_job_and_splits_nothing(workspace):
     table = drop(workspace, "a.csv", timings(12))
     ran = in_a_terminal("run")

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.slow
 def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
     shutil.copytree(ROOT / "examples" / "blur", workspace.root / "assets_config" / "families")
     assert call("sweep", "--family", "blur", "--limit", 3).code == 0

@@ -64,6 +64,7 @@ def test_damage_to_an_unfinished_run_is_one_line_and_deleting_the_history_repair
     assert call("run").code == 0
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_in_the_middle_of_a_run_is_one_line(workspace, home):
     (workspace.inbox / "empty.csv").unlink()
     drop(workspace, "a.csv", timings(3))

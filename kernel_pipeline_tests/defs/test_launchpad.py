@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import dagster as dg
+import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.files import checksums
@@ -48,6 +49,7 @@ def test_the_launchpad_shows_and_describes_every_setting(workspace):
             assert any(set(shape) == settings and all(shape.values()) for shape in shapes)
 
 
+@pytest.mark.slow
 def test_a_bad_setting_fails_the_run_with_one_sentence_and_changes_nothing(served, ui):
     def records():
         return [checksums(served.root / name) for name in ("models", "exports", "assets_config")]
@@ -88,6 +90,7 @@ def test_no_setting_shows_the_servers_environment(workspace, monkeypatch):
                 assert resolved["ops"][step]["config"][name] == {"env": "PRIVATE"}
 
 
+@pytest.mark.slow
 def test_export_settings_last_and_a_mistake_loses_nothing(served, ui):
     ui.sensors()
     folder = exports_folder(served, KEY)
@@ -113,6 +116,7 @@ def test_export_settings_last_and_a_mistake_loses_nothing(served, ui):
     assert ui.check("exports", "exports_complete")[0] == "red"
 
 
+@pytest.mark.slow
 def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, device):
     ui.sensors()
     assert ui.launch("rollback", reason="slow", pin=True) == "SUCCESS"

@@ -25,6 +25,7 @@ from kernel_pipeline_tests.support import (
     timings,
 )
 
+pytestmark = pytest.mark.slow
 VERDICT = ("hardware_validation", "hardware_verdict")
 
 

@@ -20,6 +20,7 @@ from kernel_pipeline_tests.support import (
     catch_up,
     ck_gemm,
     drop,
+    slow_but_the_first,
     timings,
     two_stages,
 )
@@ -60,7 +61,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but_the_first(CASES))
 def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, case):
     (workspace.inbox / "mi300x").mkdir()
     (workspace.inbox / "mi300x" / "a").write_text(CASES[case])

@@ -184,6 +184,7 @@ def test_an_fp8_row_does_not_take_over_the_int8_kernel_of_its_sizes(workspace):
     assert pd.read_csv("out.txt")[["M", "kernelId"]].to_numpy().tolist() == [[64, 2], [16, 1]]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_no_row_from_aiters_own_tables_breaks_a_rule(shared_data):
     cases = shared_data.parent / "cases" / "contracts" / "C1"
     if not cases.is_dir():

@@ -16,7 +16,14 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
-from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
+from kernel_pipeline_tests.support import (
+    call,
+    catch_up,
+    ck_gemm,
+    configure,
+    drop,
+    slow_but_the_first,
+)
 from kernel_pipeline_tests.timings.samples import CK, FORMATS, conv_csv, driver_rows
 
 GEMM = {"m": 64, "n": 128, "k": 256}
@@ -201,7 +208,10 @@ def test_a_kernel_that_hangs_first_differs_from_a_slow_host(workspace, checkout,
 
 
 @pytest.mark.parametrize(
-    "name", ["driver CSV", "batched", "conv forward", "conv bwd_data 3-D", "conv bwd_weight"]
+    "name",
+    slow_but_the_first(
+        ["driver CSV", "batched", "conv forward", "conv bwd_data 3-D", "conv bwd_weight"]
+    ),
 )
 def test_a_drop_of_cks_is_validated_through_the_checkout(workspace, checkout, mi300x, name):
     text, key = FORMATS[name]

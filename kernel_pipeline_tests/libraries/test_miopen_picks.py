@@ -111,6 +111,7 @@ def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, t
         assert loaders.miopen(path, key)[0] == record.partition(":")[0]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path):
     assert call("run", miopen_files(tmp_path / "old", tuned=WINOGRAD), "--no-validate").code == 0
     known, new = list(convolutions(10, 0)), list(convolutions(20, 1))

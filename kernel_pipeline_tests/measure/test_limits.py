@@ -15,6 +15,7 @@ from kernel_pipeline.measure.families.user.file import FamilyFile
 from kernel_pipeline.measure.families.user.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.process import run_command
+from kernel_pipeline_tests.support import slow_but_the_first
 
 
 def space(parameters, where):
@@ -23,7 +24,9 @@ def space(parameters, where):
     return FamilyFile.model_validate(yaml.load(text, yaml.BaseLoader))
 
 
-@pytest.mark.parametrize("wrapper", ["timeout 60", "setsid", "timeout 60 env -i"])
+@pytest.mark.parametrize(
+    "wrapper", slow_but_the_first(["timeout 60", "setsid", "timeout 60 env -i"])
+)
 def test_a_benchmark_dies_at_its_time_limit_however_it_is_wrapped(tmp_path, wrapper):
     hang = """import fcntl, pathlib, time
 held = open("card.lock", "w"); fcntl.flock(held, fcntl.LOCK_EX)

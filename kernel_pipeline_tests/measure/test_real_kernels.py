@@ -37,7 +37,8 @@ TRITON_CASES = [
     ("conv", "bf16", None),
 ]
 CASES = [
-    *(("cpu", "gemm", None, layout) for layout in LAYOUTS),
+    ("cpu", "gemm", None, LAYOUTS[0]),
+    *(pytest.param("cpu", "gemm", None, layout, marks=pytest.mark.slow) for layout in LAYOUTS[1:]),
     ("cpu", "conv", None, None),
     *(pytest.param("triton", *case, marks=pytest.mark.slow) for case in TRITON_CASES),
 ]

@@ -94,6 +94,7 @@ def test_values_go_as_typed_and_an_edit_stops_a_sweep(workspace, tmp_path):
     assert "changed while it was measured" in call("sweep", "--family", "mine").err
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_pairs_that_are_timed_elsewhere_join_the_sweeps_of_the_same_source(workspace, tmp_path):
     folder = family(workspace)
     sweep("--budget", 20, *problems(tmp_path, 10))

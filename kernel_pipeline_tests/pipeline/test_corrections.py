@@ -54,6 +54,7 @@ def serving(workspace):
     return [model.key for model in read_snapshot(workspace).models if model.served_number]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, tmp_path):
     wrong = timings(40, night=1).assign(correct=True)
     wrong.loc[wrong["kernel"] == KERNELS[0], "latency_ms"] /= 8

@@ -119,6 +119,7 @@ def test_a_script_ends_with_the_process_that_started_it(tmp_path):
         assert lock.is_locked
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_the_next_pairs_of_a_family_with_no_file_come_from_its_drops(workspace, tmp_path):
     def ms(table):
         return table["rows"] * (1 + abs(table["TILE"] - table["rows"] % 8))
@@ -162,6 +163,7 @@ def test_the_next_pairs_of_a_family_with_no_file_come_from_its_drops(workspace, 
     assert listed == {"Rows=20,cols=24": ["a", "b"], "Rows=57,cols=100": ["a", "b"]}
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_the_next_pairs_of_a_family_whose_tools_are_elsewhere(workspace):
     shutil.copytree(EXAMPLES / "tools", workspace.root / "assets_config" / "families")
     called = call(

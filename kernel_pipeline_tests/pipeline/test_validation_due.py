@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 
 import dagster as dg
+import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.definitions import build_definitions
@@ -57,6 +58,7 @@ def test_a_stored_pass_that_timed_no_rivals_earns_no_yes_and_is_due_again(stored
     assert not VALIDATE.due(workspace)
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_validation_that_did_not_run_is_tried_again_when_it_can(stored, device, monkeypatch):
     workspace = without_header(stored(cpu_versions, 1))
 
@@ -128,6 +130,7 @@ def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(stored, devi
     assert finding_ids(workspace, "timings_current") == ["drifted"]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_failure_under_a_higher_pass_mark_is_judged_again(stored, device):
     workspace = stored(cpu_versions, 1)
     slow_picks(device, check(workspace, problems=100).results, 1, 2.0)

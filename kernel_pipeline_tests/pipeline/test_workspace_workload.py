@@ -61,6 +61,7 @@ def time_as(device, truth):
     device.special = lambda problem, kernel: times.get((*problem.values(), kernel))
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_shortlist_sweep_gives_measured_picks_and_no_partial_figures(served, device):
     before = Selector.load()
     problems = name_workload(served, NEW, baseline=SHIPPED)

@@ -76,6 +76,7 @@ def test_the_newest_drop_does_not_vanish(workspace, toolchains):
 
 
 @pytest.mark.parametrize("settings", [{"toolchain": "rocm 6.4"}, {}], ids=["older", "none"])
+@pytest.mark.usefixtures("without_jobs")
 def test_a_new_drop_that_is_wholly_replaced_gets_a_warning(workspace, settings):
     drop(workspace, "a.csv", timings(6), toolchain="rocm 7.1")
     catch_up(workspace)

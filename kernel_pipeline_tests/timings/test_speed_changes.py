@@ -129,6 +129,7 @@ def counted(workspace):
     return [ref.name for ref in all_inputs(workspace)[KEY].drops]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone(
     workspace, tmp_path
 ):

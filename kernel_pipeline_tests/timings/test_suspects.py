@@ -258,6 +258,7 @@ def run_on_a_lead(workspace):
 
 
 @pytest.mark.parametrize("how", ["released", "checked"])
+@pytest.mark.usefixtures("without_jobs")
 def test_a_lead_in_a_first_drop_counts_once_it_is_released_or_checked(stored, how):
     workspace = stored(run_on_a_lead)
     assert not proposed(Selector.load()).any()

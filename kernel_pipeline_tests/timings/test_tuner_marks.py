@@ -36,6 +36,7 @@ def test_tensile_writes_zero_for_a_skip_and_minus_one_for_a_failed_check(tmp_pat
     ]
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_kernel_that_tensile_skipped_stays_a_candidate_and_a_baseline(workspace, tmp_path):
     header, *lines = samples.tensile(40).splitlines()
     skipped = header.split(", ")[-1]

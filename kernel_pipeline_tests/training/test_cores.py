@@ -30,6 +30,7 @@ def model_bytes(workspace, device):
     return ModelFile(model, VersionInfo("", 0, 0, None, {})).to_bytes()
 
 
+@pytest.mark.slow
 def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_path, monkeypatch):
     catch_up(filled(workspace))
     other = filled(configure(Workspace.open(tmp_path / "other")))

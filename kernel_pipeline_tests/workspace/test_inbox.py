@@ -178,6 +178,7 @@ def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
     assert list(statuses(workspace).values()) == ["ingested"] * 4
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_folder_stands_for_its_benchmark_files_and_their_devices(workspace, tmp_path):
     for seed, name in enumerate(["mi300x/t.csv", "h200/night/t.csv", "h200/.hidden.csv"]):
         (path := tmp_path / "results" / name).parent.mkdir(parents=True, exist_ok=True)
