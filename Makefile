@@ -15,8 +15,10 @@ ui: install
 
 install: $(VENV)/$(if $(HAS_GPU),.gpu,.base)
 
-# Idle BLAS threads would only spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --dist worksteal
+# Idle BLAS threads would only spin, and without bytecode each child process compiles its imports.
+# A test's folder is cheapest to delete at once, before it has reached the disk.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest --dist worksteal --override-ini tmp_path_retention_policy=failed
 
 test: lint
 	$(PYTEST) --numprocesses auto -m 'not slow'

@@ -24,7 +24,7 @@ from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import build_hip_library
 from kernel_pipeline_tests.stand_ins.device import Device
-from kernel_pipeline_tests.support import configure
+from kernel_pipeline_tests.support import SMALL_MODELS, configure
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 FITS = [f"kernel_pipeline.training.{module}.fit_networks" for module in ("ensemble", "student")]
@@ -190,6 +190,12 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
+def good_models(workspace):
+    """Trains well enough for a test of how good the picks are."""
+    configure(workspace, training=SMALL_MODELS)
+
+
+@pytest.fixture
 def stored(workspace, session_folder):
     """Fills the workspace by `prepare(workspace, *arguments)`, which runs once for all tests.
 
@@ -197,7 +203,8 @@ def stored(workspace, session_folder):
     """
 
     def fill(prepare, *arguments):
-        name = digest(prepare.__module__, prepare.__name__, arguments)
+        training = (workspace.root / "assets_config" / "training.yaml").read_text()
+        name = digest(prepare.__module__, prepare.__name__, arguments, training)
         template = session_folder / f"stored-{name}"
         with FileLock(template.with_suffix(".lock")):
             if template.exists():
@@ -211,7 +218,7 @@ def stored(workspace, session_folder):
 
 
 @pytest.fixture
-def shared_data():
+def shared_data(good_models):
     folder = Path(os.environ.get("KERNEL_PIPELINE_DATA", SHARED_DATA))
     if not folder.is_dir():
         pytest.skip("the real data is absent: set KERNEL_PIPELINE_DATA")

@@ -32,6 +32,8 @@ TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
 KERNELS = [f"triton_gemm_fp16_rcr_{m}x{n}x{k}_w4_s2" for m, n, k in TILES]
 CK_GEMM = "gemm_universal_bf16_rcr_{pipeline}_cshuffle_intrawave_{pads}_False_{tile}_2x2x1_32x32x16"
 PROGRESS = re.compile(r"step \d of 5|training |copying: |reading: |waiting for the files")
+SMALL_MODELS = {"trees": 40, "learning_rate": 0.2, "networks": 1, "network_steps": 300, "folds": 3}
+TINY_MODELS = SMALL_MODELS | {"trees": 16, "learning_rate": 0.4, "network_steps": 100}
 _clock = [1_750_000_000.0]
 _END_OF_MADE_UP_TIME = 1_760_000_000
 
@@ -47,17 +49,8 @@ def slow_but_the_first(cases):
 
 
 def configure(workspace, **files):
-    """Writes settings files. With none given, it makes the models small, for speed."""
-    files = files or {
-        "training": {
-            "trees": 40,
-            "learning_rate": 0.2,
-            "networks": 1,
-            "network_steps": 300,
-            "folds": 3,
-        },
-        "validation": {},
-    }
+    """Writes settings files. With none given, it makes the models tiny, for speed."""
+    files = files or {"training": TINY_MODELS, "validation": {}}
     (workspace.root / "assets_config").mkdir(exist_ok=True)
     for name, content in files.items():
         if name == "validation":  # made-up timings always drift, and waiting would not change that

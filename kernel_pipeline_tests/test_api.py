@@ -25,6 +25,7 @@ def test_three_lines_give_the_model_that_the_pipeline_does(workspace):
     assert selector.caveat is None
 
 
+@pytest.mark.slow
 def test_they_need_no_workspace_and_no_dagster(tmp_path):
     timings(3).to_csv(tmp_path / "a.csv", index=False)
     program = (

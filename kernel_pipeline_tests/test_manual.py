@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from kernel_pipeline_tests.manual import ROOT, blocks, run_block
-from kernel_pipeline_tests.support import call, configure
+from kernel_pipeline_tests.support import SMALL_MODELS, call, configure
 
 HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").rglob("*.md")]
@@ -76,7 +76,9 @@ def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     # Other tests disturb real timings, so any grade will do.
     validation = {"good": 0.01, "extra_passes": 0, "problems": 10}
-    configure(workspace, validation=validation, exports={"formats": ["model"]})
+    configure(
+        workspace, training=SMALL_MODELS, validation=validation, exports={"formats": ["model"]}
+    )
     if page.stem == "README":
         (tmp_path / "examples").symlink_to(ROOT / "examples")
     printed = None

@@ -19,6 +19,7 @@ from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION
 from kernel_pipeline.pipeline.validation.dispatch import validate_on_request
 from kernel_pipeline_tests.support import (
     KEY,
+    TINY_MODELS,
     call,
     catch_up,
     configure,
@@ -86,6 +87,7 @@ def test_a_run_takes_a_thousand_files_that_the_sensor_names_and_no_later_one(wor
     assert not ingestion.waiting(workspace)
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_due_imports_no_dagster_and_still_prunes(served):
     abandoned = served.build_cache / "cpu" / "old.so"
     abandoned.parent.mkdir(parents=True, exist_ok=True)
@@ -116,7 +118,7 @@ def test_the_night_skips_what_has_not_changed(workspace):
     assert night() == [KEY]
     catch_up(workspace)
     assert night() == []
-    configure(workspace, training={"seed": 1})
+    configure(workspace, training=TINY_MODELS | {"seed": 1})
     assert night() == [KEY]
 
 
@@ -166,7 +168,7 @@ def test_a_sensor_asks_again_for_work_that_is_still_due(
 def test_each_sensor_waits_for_the_stages_before_it(workspace, instance):
     drop(workspace, "a.csv", timings(3))
     catch_up(workspace)
-    configure(workspace, training={"seed": 1})
+    configure(workspace, training=TINY_MODELS | {"seed": 1})
     definitions = build_definitions()
 
     def asking_while(job, partition):

@@ -62,6 +62,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", slow_but_the_first(CASES))
+@pytest.mark.usefixtures("good_models")
 def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, case):
     (workspace.inbox / "mi300x").mkdir()
     (workspace.inbox / "mi300x" / "a").write_text(CASES[case])
@@ -123,6 +124,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
         )
 
 
+@pytest.mark.slow
 def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path):
     table = timings(kernels=CK_NAMES)
     drop(workspace, "a.csv", table)

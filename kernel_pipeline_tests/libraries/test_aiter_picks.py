@@ -135,6 +135,7 @@ def test_a_problem_out_of_range_is_left_to_the_library_and_counted(stored):
 
 
 @pytest.mark.parametrize("how", ["files", "folder", "installed"])
+@pytest.mark.usefixtures("good_models")
 def test_the_rows_that_aiter_ships_stay(stored, monkeypatch, tmp_path, how):
     stored(train, tuned("bf16", shapes(30, 0)).to_csv(index=False))
     (models := Path("aiter/configs/model_configs")).mkdir(parents=True)

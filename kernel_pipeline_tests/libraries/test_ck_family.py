@@ -62,6 +62,7 @@ def test_one_call_builds_all_and_the_cache_follows_arch_sources_and_compiler(wor
     assert calls(checkout) == ["2", "2", "1", "1"]
 
 
+@pytest.mark.slow
 def test_builds_on_one_checkout_wait_for_each_other(workspace, checkout, monkeypatch):
     monkeypatch.setenv("STAND_IN_BUILD_SECONDS", "1")
     with ThreadPoolExecutor(2) as pool:
@@ -191,6 +192,7 @@ def test_a_stream_k_budget_comes_from_the_name_alone(workspace, checkout, mi300x
         build(workspace, "gemm", names)
 
 
+@pytest.mark.slow
 def test_time_on_the_host_is_charged_to_no_kernel(workspace, checkout, mi300x, monkeypatch):
     configure(workspace, validation={"run_seconds": 1})
     monkeypatch.setenv("STAND_IN_PREPARE_SECONDS", "1.5")
@@ -201,6 +203,7 @@ def test_time_on_the_host_is_charged_to_no_kernel(workspace, checkout, mi300x, m
         measure(workspace, names)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_hangs_first_differs_from_a_slow_host(workspace, checkout, mi300x):
     configure(workspace, validation={"run_seconds": 2})
     hung, working = measure(workspace, [ck_gemm(pipeline="hangs"), ck_gemm()])
@@ -213,6 +216,7 @@ def test_a_kernel_that_hangs_first_differs_from_a_slow_host(workspace, checkout,
         ["driver CSV", "batched", "conv forward", "conv bwd_data 3-D", "conv bwd_weight"]
     ),
 )
+@pytest.mark.usefixtures("good_models")
 def test_a_drop_of_cks_is_validated_through_the_checkout(workspace, checkout, mi300x, name):
     text, key = FORMATS[name]
     (workspace.inbox / "mi300x").mkdir()
@@ -243,6 +247,7 @@ def test_unresolved_names_and_a_missing_checkout_give_not_run(workspace, mi300x,
     assert "do not tell" in result.reason
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_a_kernel_set_and_uses_every_card(
     workspace, checkout, mi300x, tmp_path, monkeypatch
 ):

@@ -194,6 +194,7 @@ def test_a_vast_set_is_counted_but_not_filtered(kernels):
         },
     ],
 )
+@pytest.mark.slow
 def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tmp_path, content):
     called = kernels(content, "--validate", "--export-cpp")
     (tmp_path / "set.cpp").write_text(

@@ -49,6 +49,7 @@ def test_a_sweep_leaves_out_and_names_problems_with_groups(ck, mi300x, sweep, fl
     assert all(part in called.err for part in ("3 of 4 problems", "G=2", "G=8", "allow_groups"))
 
 
+@pytest.mark.slow
 def test_groups_run_only_where_the_checkout_is_said_to_be_mended(
     workspace, ck, mi300x, sweep, tmp_path
 ):
@@ -68,6 +69,7 @@ def test_groups_run_only_where_the_checkout_is_said_to_be_mended(
     assert pd.read_csv(sweep("conv", KERNEL, [CONV | {"G": 2}]).out.strip())["is_valid"].all()
 
 
+@pytest.mark.slow
 def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x):
     text, key = FORMATS["conv forward"]
     table = pd.read_csv(io.StringIO(text))

@@ -28,6 +28,7 @@ from kernel_pipeline_tests.support import call, catch_up, configure, drop, model
 pytestmark = pytest.mark.usefixtures("quick_timing")
 
 
+@pytest.mark.slow
 def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(
     workspace, tmp_path
 ):
@@ -61,6 +62,7 @@ def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(
     assert Selector.load().best({"rows": 77, "cols": 1024}).parameters == {"BLOCK": 8}
 
 
+@pytest.mark.slow
 def test_a_failure_counts_only_against_the_source_that_failed(workspace, stored):
     source = family(stored(swept_family)) / "bench.c"
     correct = source.read_text()
@@ -95,6 +97,7 @@ def test_values_go_as_typed_and_an_edit_stops_a_sweep(workspace, tmp_path):
 
 
 @pytest.mark.usefixtures("without_jobs")
+@pytest.mark.slow
 def test_pairs_that_are_timed_elsewhere_join_the_sweeps_of_the_same_source(workspace, tmp_path):
     folder = family(workspace)
     sweep("--budget", 20, *problems(tmp_path, 10))

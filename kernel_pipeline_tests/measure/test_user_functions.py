@@ -43,6 +43,7 @@ def function_family(workspace, **parameters):
     return folder
 
 
+@pytest.mark.slow
 def test_a_function_fails_by_kind_and_a_bad_import_is_reported_once(workspace, tmp_path):
     kinds = {
         "none": "",

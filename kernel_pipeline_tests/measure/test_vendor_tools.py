@@ -86,6 +86,7 @@ def test_miopens_picks_are_validated_through_its_driver(workspace, commands, mon
     assert validated(workspace, "a.fdb.txt", lines).is_fatal
 
 
+@pytest.mark.slow
 def test_rocmlirs_picks_are_validated_through_its_driver(workspace, commands):
     header = [
         "DataType",

@@ -163,7 +163,6 @@ def test_the_next_pairs_of_a_family_with_no_file_come_from_its_drops(workspace, 
     assert listed == {"Rows=20,cols=24": ["a", "b"], "Rows=57,cols=100": ["a", "b"]}
 
 
-@pytest.mark.usefixtures("without_jobs")
 def test_the_next_pairs_of_a_family_whose_tools_are_elsewhere(workspace):
     shutil.copytree(EXAMPLES / "tools", workspace.root / "assets_config" / "families")
     called = call(

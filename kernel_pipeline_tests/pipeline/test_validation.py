@@ -29,6 +29,7 @@ from kernel_pipeline_tests.support import (
 )
 
 
+@pytest.mark.usefixtures("good_models")
 def test_a_false_record_fails_a_plain_run_and_then_answers_only_by_number(stored, device, tmp_path):
     workspace = without_header(stored(cpu_versions, 1))
     device.special = lambda *pair: 1e4 / true_ms(*pair)

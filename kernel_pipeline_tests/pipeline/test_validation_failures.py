@@ -52,6 +52,7 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
     assert ship(workspace) == "Yes"
 
 
+@pytest.mark.usefixtures("good_models")
 def test_a_rival_that_is_wrong_once_is_reported_and_is_no_oracle_elsewhere(stored, device):
     workspace = stored(cpu_versions, 1)
     slowest = table().groupby("kernel")["latency_ms"].sum().idxmax()
@@ -160,6 +161,7 @@ def test_failures_on_a_broken_device_do_not_retrain_for_ever(stored, device):
     assert trainings == [1, 1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_real_kernel_that_computes_wrongly_is_caught(workspace, tmp_path, monkeypatch):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")

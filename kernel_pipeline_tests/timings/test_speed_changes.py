@@ -187,6 +187,7 @@ def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, ho
 
 
 @pytest.mark.parametrize("together", [False, True])
+@pytest.mark.usefixtures("good_models")
 def test_builds_are_never_ordered_by_their_files_times(workspace, together):
     """The old build's log is copied last."""
     new, old = (timings(30, night=n, kernels=[str(100 * n + k) for k in range(18)]) for n in (2, 1))

@@ -167,6 +167,7 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
 
 
 @pytest.mark.parametrize("absent", ["untried", "slow"])
+@pytest.mark.usefixtures("good_models")
 def test_a_table_cut_to_its_best_kernels_learns_from_what_is_absent(workspace, absent):
     def cliff(table):
         """One kernel wins on short problems, and is useless on long ones."""

@@ -16,6 +16,7 @@ from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
+    TINY_MODELS,
     call,
     catch_up,
     configure,
@@ -151,9 +152,7 @@ def test_a_record_restored_from_an_old_backup_overwrites_no_later_version(servin
 
 def test_a_cut_training_set_is_made_again(serving):
     harm(next(serving.root.glob("training_sets/*/pairs.parquet")), "cut")
-    configure(
-        serving, training={"seed": 1, "networks": 1, "network_steps": 300, "trees": 40, "folds": 3}
-    )
+    configure(serving, training=TINY_MODELS | {"seed": 1})
     catch_up(serving)
     assert Selector.load(version=3).record.pairs == Selector.load(version=2).record.pairs
 
