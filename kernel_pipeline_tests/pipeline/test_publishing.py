@@ -261,8 +261,8 @@ def test_a_users_files_among_the_exports_outlive_every_change(exported):
     assert left == {*users_files, *folder.glob("*.kept-*")}
 
 
-@pytest.mark.parametrize("lost", ["cache", f"exports/{KEY}/exports.json"])
-def test_either_the_record_or_the_cache_says_which_files_are_ours(exported, lost):
+@pytest.mark.parametrize("lost", ["manifests", f"exports/{KEY}/exports.json"])
+def test_either_the_record_or_the_manifest_says_which_files_are_ours(exported, lost):
     path = exported.root / lost
     if path.is_dir():
         shutil.rmtree(path)

@@ -13,6 +13,7 @@ from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline.report import charts
 from kernel_pipeline.report.findings import all_findings, run_check
 from kernel_pipeline.report.status import model_notes, ship_answer, status_fields
+from kernel_pipeline.runtime.errors import PipelineError, WrongSettings
 from kernel_pipeline.workspace.drops import Drops
 from kernel_pipeline.workspace.validations import Validations
 from kernel_pipeline.workspace.workspace import Workspace
@@ -72,7 +73,8 @@ def test_a_mistake_in_the_pass_mark_hides_no_model_that_has_a_verdict(served):
     assert snapshot.model(KEY).verdict
     assert ship_answer(snapshot.model(KEY)).rule == "settings_mistake"
     assert finding_ids(served) == {("settings_valid", "settings_mistake")}
-    assert is_blocked(snapshot, "hardware_validation", KEY)
+    assert is_blocked(snapshot, "hardware_validation", KEY, WrongSettings())
+    assert not is_blocked(snapshot, "hardware_validation", KEY, PipelineError())
 
 
 def test_a_mistake_in_the_export_settings_shows_before_any_model_is_served(workspace):
@@ -87,8 +89,8 @@ def test_damage_blocks_only_its_model(served):
     assert (
         model_notes(snapshot.model(KEY))[0].id == ship_answer(snapshot.model(KEY)).rule == "damaged"
     )
-    assert is_blocked(snapshot, "exports", KEY)
-    assert not is_blocked(snapshot, "exports", "another.key")
+    assert is_blocked(snapshot, "exports", KEY, PipelineError())
+    assert not is_blocked(snapshot, "exports", "another.key", PipelineError())
     assert "Its files are damaged" in update_report(served).read_text()
 
 

@@ -127,9 +127,9 @@ def test_what_was_received_is_normalized_later_without_being_named(workspace):
     assert ingestion.ingest(workspace).drops == {}
 
 
-def test_a_deleted_cache_is_rebuilt_with_nothing_to_train(workspace, drop_id):
+def test_deleted_manifests_are_rebuilt_with_nothing_to_train(workspace, drop_id):
     before = inputs_digest(workspace)
-    shutil.rmtree(workspace.root / "cache")
+    shutil.rmtree(workspace.root / "manifests")
     assert [result.status for result in ingest(workspace)] == ["ingested"]
     assert inputs_digest(workspace) == before
 
