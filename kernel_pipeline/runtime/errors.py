@@ -64,9 +64,7 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
 
 def warn_caller(text: str) -> None:
     """Warns at the line of the program that called into this package."""
-    package = __name__.rsplit(".", 2)[0] + "."
+    ours = (__name__.rsplit(".", 2)[0] + ".", "contextlib")  # a context manager may warn too
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    internal = takewhile(
-        lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames
-    )
+    internal = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(ours), frames)
     warnings.warn(text, stacklevel=len(list(internal)) + 1)

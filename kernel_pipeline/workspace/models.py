@@ -78,7 +78,7 @@ class ModelStore:
         """Says so if the state's record is damaged, and its copy stands in for it."""
         record, copy = self._state_paths
         if _is_damaged(record) and read_if_intact(ModelState, copy):
-            return f"{record} is damaged, so its copy is used. `kernel-pipeline run` mends it"
+            return f"{record} is damaged, so its copy is used. `kernel-pipeline run` repairs it"
         return None
 
     def require_state(self, state: ModelState) -> None:

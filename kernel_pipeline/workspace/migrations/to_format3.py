@@ -229,7 +229,7 @@ class Migration:
         )
 
     def _export_settings(self, key: str, options: Json | None, shares_namespace: bool) -> None:
-        """Writes what the launchpad was told, and the header's namespace, to the model's file."""
+        """Writes the launchpad's saved options, and the header's namespace, to the model's file."""
         config = self.root / "assets_config"
         exported = _read(self.root / "exports" / key / "exports.json") or {}
         if not options and exported.get("formats") is None:
