@@ -45,6 +45,7 @@ def test_convert_imports_no_dagster_and_spares_its_input(tmp_path):
     assert call("convert", "--input", tmp_path / "a.csv", "--output", tmp_path / "a.csv").code == 1
 
 
+@pytest.mark.slow
 def test_run_refuses_a_broken_file_and_goes_on(workspace, tmp_path):
     timings(12).to_csv(tmp_path / "good.csv", index=False)
     (tmp_path / "broken.csv").write_text("kernel,latency_ms\n")

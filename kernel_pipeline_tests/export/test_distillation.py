@@ -55,6 +55,7 @@ def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(stored,
     assert figure in call("report", "--output", "-").out
 
 
+@pytest.mark.slow
 def test_a_header_that_cannot_follow_the_model_is_refused(workspace, tmp_path):
     """Each of 40 kernels has one size where it wins, and a header scores at most 24."""
     rows = [

@@ -87,6 +87,7 @@ def ask(problems):
     return {"problems": "listed.csv"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLES)
 def test_every_row_is_found_and_runs_each_call_that_it_serves(stored, name):
     timed = shapes(70, 0)

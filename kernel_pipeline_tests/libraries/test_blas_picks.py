@@ -210,6 +210,7 @@ def random_call(rng, kind, sizes):
     return Gemm(*sizes, transposes, dtype=dtype, out=out, scales=scales, **more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "fp8"), [("gfx942", "f8_fnuz_r"), ("gfx950", "f8_r")])
 def test_every_blas_row_is_found_by_a_call_and_can_run(workspace, tmp_path, arch, fp8):
     rng = random.Random(arch)

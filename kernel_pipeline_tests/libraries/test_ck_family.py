@@ -144,6 +144,7 @@ def test_the_time_limit_of_a_build_reaches_ck_where_it_takes_one(workspace, chec
     assert failure.detail.startswith("Timeout: compile exceeded 300 s")
 
 
+@pytest.mark.slow
 def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monkeypatch):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "5")
     kinds = {
@@ -210,6 +211,7 @@ def test_a_kernel_that_hangs_first_differs_from_a_slow_host(workspace, checkout,
     assert (hung.failure.kind, working.failure) == ("timeout", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     slow_but_the_first(

@@ -73,6 +73,7 @@ def test_a_file_as_windows_saves_it_reads_as_the_clean_one(tmp_path, library):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", KEYS)
 def test_a_file_that_is_cut_off_anywhere_gives_no_false_row(tmp_path, library):
     text = samples.SAMPLES[library](2)

@@ -107,6 +107,7 @@ def test_feeding_back_only_the_pick_adds_no_scored_problem(serving):
     assert "unscored_problems" in newest.note_ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same problems", "new problems"])
 def test_a_bad_night_neither_displaces_the_model_nor_blocks_good_nights(serving, seed):
     drop(serving, "bad.csv", scrambled(timings(seed=seed, night=1)), toolchain="rocm 6.4")

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline_tests.support import (
     KEY,
@@ -13,6 +15,7 @@ from kernel_pipeline_tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     configure(workspace, upkeep={"keep_versions": 1})
     for seed in range(6):

@@ -40,6 +40,7 @@ def plan_one(workspace, family, op, kernel, problems, **flags):
     return planned
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "op", "kernel", "problems"),
     [

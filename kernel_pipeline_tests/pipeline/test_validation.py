@@ -29,6 +29,7 @@ from kernel_pipeline_tests.support import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("good_models")
 def test_a_false_record_fails_a_plain_run_and_then_answers_only_by_number(stored, device, tmp_path):
     workspace = without_header(stored(cpu_versions, 1))
@@ -189,6 +190,7 @@ def test_no_version_that_newer_timings_contradict_earns_a_yes_until_it_passes_ag
     assert ship(workspace) == "Yes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way_out", ["pass", "person", "sweep"])
 def test_timings_that_led_to_slow_picks_wait_night_after_night(stored, device, way_out):
     workspace = stored(cpu_versions, 1)

@@ -22,6 +22,7 @@ from kernel_pipeline_tests.support import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wrong result", "crash"])
 def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
     stored, device, tmp_path, kind

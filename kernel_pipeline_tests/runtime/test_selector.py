@@ -191,6 +191,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
     assert [pick.kernel for pick in Selector.load().rank(PROBLEM)] == KERNELS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [timings(1), timings(4), timings(20).iloc[::19], timings(9).iloc[::18]],

@@ -70,6 +70,7 @@ def test_one_slower_night_outranks_three_earlier_ones(tmp_path, how):
     assert ratio == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 1000), st.floats(0, 0.05))
 def test_spikes_change_nothing(tmp_path_factory, seed, share):
@@ -129,6 +130,7 @@ def counted(workspace):
     return [ref.name for ref in all_inputs(workspace)[KEY].drops]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_jobs")
 def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone(
     workspace, tmp_path
@@ -186,6 +188,7 @@ def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, ho
     assert counted(workspace) == ["mi300x/z/night.csv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [False, True])
 @pytest.mark.usefixtures("good_models")
 def test_builds_are_never_ordered_by_their_files_times(workspace, together):

@@ -67,6 +67,7 @@ def header_picks(tmp_path, problems):
     return pd.Series(compiled(tmp_path, body, stdin).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 4])
 def test_a_kernel_with_a_wrong_result_serves_only_where_it_was_checked(workspace, tmp_path, count):
     table = fast(timings(40), at_random(timings(40), count))
@@ -139,6 +140,7 @@ def test_one_failure_is_enough_for_a_threshold_only_at_an_overflow(tmp_path):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.integers(0, 1000), st.floats(0.001, 0.05))
 def test_no_rule_is_made_of_chance_and_no_wrong_pair_is_left(tmp_path_factory, seed, share):

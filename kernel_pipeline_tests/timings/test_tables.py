@@ -51,6 +51,7 @@ def clean(tmp_path_factory):
     return normalize(tmp_path_factory.mktemp("clean"), CLEAN)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     habits=st.sets(st.sampled_from(list(HABITS))),
@@ -74,6 +75,7 @@ def test_any_mix_of_habits_reads_as_the_clean_file(
     assert table.problem_columns == clean.problem_columns
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(cut=st.integers(len(CLEAN) // 2, len(CLEAN)))
 def test_a_cut_never_changes_a_valid_row(tmp_path_factory, clean, cut):

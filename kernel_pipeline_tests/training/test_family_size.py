@@ -45,6 +45,7 @@ def test_a_huge_family_of_rare_configurations_is_counted_without_listing_it(work
     assert count_configurations(file) == pytest.approx(10**8, rel=0.2)
 
 
+@pytest.mark.slow
 def test_no_figure_of_a_part_of_a_family_is_complete_even_on_fresh_problems(workspace):
     write_family(workspace, parameters={"A": [3, 4, 5]})
     rows = (f"bowl:A={a},{size},{a * size}\n" for size in range(100, 4000, 100) for a in (3, 4, 5))

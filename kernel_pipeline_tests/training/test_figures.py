@@ -136,6 +136,7 @@ def test_a_dense_table_with_failures_is_not_partial(workspace):
     assert status["figures"]["shortlist"]
 
 
+@pytest.mark.slow
 def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     table = timings(120)
     drop(workspace, "a.csv", table.groupby(list("mnk")).sample(6, random_state=0))

@@ -126,6 +126,7 @@ def test_a_source_that_saw_the_held_out_problems_does_not_raise_the_figures(work
     assert Selector.load(NEW).figures["mean"] < 0.82
 
 
+@pytest.mark.slow
 def test_a_useless_source_costs_next_to_nothing(workspace):
     configure(workspace, training=SMALL)
     other = dict(zip(KERNELS, np.random.default_rng(0).permutation(KERNELS), strict=True))
@@ -152,6 +153,7 @@ def test_a_damaged_source_or_a_wrong_name_costs_only_the_start(copy):
     assert Selector.load(NEW, version=3).record.note_ids[0] == "unknown_source"
 
 
+@pytest.mark.slow
 def test_a_new_toolchain_starts_from_the_version_of_the_old_one(workspace):
     configure(workspace, training=SMALL, upkeep={"keep_versions": 1})
     old = drop(workspace, "a.csv", timings(80), toolchain="triton 3.5")

@@ -21,6 +21,7 @@ def statuses(workspace):
     return {file.name: file.status for file in read_snapshot(workspace).drops}
 
 
+@pytest.mark.slow
 def test_odd_entries_cost_only_themselves_and_are_named(workspace):
     folder = drop(workspace, "good.csv", timings(3)).parent
     for seed, name in enumerate([*ODD_NAMES, "#good.csv#"], 1):

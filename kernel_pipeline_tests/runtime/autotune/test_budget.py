@@ -140,6 +140,7 @@ def test_tiny_and_huge_shapes_earn_no_trust_between_them_or_far_beyond(gpu, work
     assert outside >= 10
 
 
+@pytest.mark.slow
 def test_a_middling_model_gains_whole_shapes_and_its_shortlists_are_in_no_figure(gpu, workspace):
     drop(workspace, "2020-01-01", table(SPANNING))
     catch_up(workspace)
