@@ -10,7 +10,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline import train
-from kernel_pipeline.pipeline.gate import DROP_RULES, GATE_RULES
+from kernel_pipeline.pipeline.gate import DROP_RULES, GATE_RULES, VersionRule
 from kernel_pipeline.pipeline.gate.contest import EarlierVersion, Paired
 from kernel_pipeline.pipeline.promotion import apply_verdict, roll_back
 from kernel_pipeline.pipeline.pruning import prune
@@ -220,3 +220,7 @@ def test_what_changed_since_the_admission_is_screened(serving, change):
     else:
         configure(serving, promotion={"lone_jump": 1.2})
     assert outcomes(serving)[0] == ("refused", "lone_jump")
+
+
+def test_no_rule_comes_after_the_one_that_always_decides():
+    assert [rule.id for rule in GATE_RULES if isinstance(rule, VersionRule)][-1] == "no_worse"
