@@ -218,7 +218,10 @@ def stored(workspace, session_folder):
 
 
 @pytest.fixture
-def shared_data(good_models):
+def shared_data(request):
+    """The real data. With no workspace, a test of it trains with the product's own settings."""
+    if "workspace" in request.fixturenames:
+        request.getfixturevalue("good_models")
     folder = Path(os.environ.get("KERNEL_PIPELINE_DATA", SHARED_DATA))
     if not folder.is_dir():
         pytest.skip("the real data is absent: set KERNEL_PIPELINE_DATA")
