@@ -16,7 +16,6 @@ from common import options, training_sets
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import picks_table
 from kernel_pipeline.training.fit import Trainer, warm_started
 from kernel_pipeline.training.warm_start import RelatedVersion
@@ -56,10 +55,7 @@ def planned_at_once(
     data: TrainingSet, known: np.ndarray, budget: int, related: RelatedVersion | None
 ) -> np.ndarray:
     """Marks the pairs that one `sweep --budget --pairs` asks for."""
-    nothing = data.with_pairs(np.zeros(len(data.pairs), bool))
-    among = (np.flatnonzero(known), np.arange(len(data.kernels)))
-    rows = data.find_pairs(*next_pairs(nothing, *among, budget, SETTINGS.training, related))
-    return np.isin(np.arange(len(data.pairs)), rows)
+    return replay_budget_sweep(data, known, budget, SETTINGS, related, rounds_ahead=np.inf)
 
 
 def efficiency(

@@ -1,5 +1,6 @@
 """The `sweep` command."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,9 +8,9 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell
+from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, tell_table
 from kernel_pipeline.common.text import counted, out_of
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.sweeps.sweep import ChosenPairs, SweepBuilds, SweepResult
@@ -22,12 +23,17 @@ _PROBLEMS = (
     f"A table or a workload, or built-in ones: llm, cnn, general or edge. By default, a mix."
     f" {o.REPEATS}"
 )
+_PROBLEM = f"One problem, as `select` takes it. {o.REPEATS}"
 _SHORTLIST = "Time only the served model's shortlist on each problem. It needs no --family."
 _MODEL = "With --shortlist: any part of a model key."
 _LIMIT = "At most this many kernels."
-_BUDGET = "Measure only the N pairs that teach most."
-_FROM = "With --budget: plan from this related model. Any part of its key will do."
-_PAIRS = "With --budget or --shortlist: only write the pairs, as JSON or as a CSV to fill in."
+_BUILDS = "Search the whole space for each problem's winner, and build at most N configurations."
+_MINUTES = "Search as --builds does, and stop after T minutes."
+_BUDGET = "Search, and measure only N pairs. Alone, it takes those that teach a model most."
+_FROM = "In a search: start from this related model. Any part of its key will do."
+_PAIRS = (
+    "With --builds, --budget or --shortlist: only write the pairs, as JSON or as a CSV to fill in."
+)
 _BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
 
 
@@ -40,7 +46,10 @@ def sweep(
     config: Annotated[list[str] | None, typer.Option(metavar="F", help=_CONFIG)] = None,
     device: o.DeviceOption = None,
     problems: Annotated[list[str] | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
+    problem: Annotated[list[str] | None, typer.Option(metavar="P", help=_PROBLEM)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
+    builds: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUILDS)] = None,
+    minutes: Annotated[float | None, typer.Option(metavar="T", help=_MINUTES)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
     start_from: Annotated[
         str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=o.model_keys)
@@ -54,7 +63,7 @@ def sweep(
     force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Time a family of kernels on the attached device.
+    """Time a family of kernels on the attached device, or search it for the fastest.
 
     The timings go into the workspace's inbox, and `run` then trains on them.
     """
@@ -64,6 +73,8 @@ def sweep(
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
 
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise WrongCall(f"--minutes must be a number above 0, not {minutes:g}")
     request = SweepRequest(
         family=family,
         op=op,
@@ -73,7 +84,10 @@ def sweep(
         device=device,
         config=tuple(config or ()),
         problems=tuple(problems or ()),
+        problem=tuple(problem or ()),
         limit=limit,
+        builds=builds,
+        minutes=minutes,
         budget=budget,
         start_from=start_from,
         shortlist=shortlist,
@@ -93,6 +107,10 @@ def sweep(
 
 
 def _show_result(result: "SweepResult") -> None:
+    if result.search:
+        tell_table(result.search.rows())
+        for line in result.search.remarks():
+            tell(line)
     tell(
         f"{counted(result.rows, 'pair', 'was')} measured on {result.device}, and"
         f" {result.failed_rows:,} failed. `kernel-pipeline run` trains on them"

@@ -98,6 +98,12 @@ def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> N
         show_as_it_is(line)
 
 
+def tell_table(rows: Sequence[Mapping[str, str]]) -> None:
+    """Prints a table for a person to standard error."""
+    for line in table_lines(rows, width_of(sys.stderr)):
+        _write(for_terminal(line) + "\n", sys.stderr)
+
+
 def _write_wrapped(text: str, stream: TextIO) -> None:
     """Wraps the text only on a terminal, since a program or grep may read a pipe."""
     width = width_of(stream) if stream.isatty() else None

@@ -71,9 +71,12 @@ _SWEEP_DESCRIPTIONS = {
     " the whole family.",
     "device": "Such as mi300x. If empty, the attached one.",
     "problems": f"A file in the workspace, or one of {', '.join(KINDS)}. If empty, a mix.",
+    "problem": "One problem, such as m=64,n=4096,k=4096.",
     "limit": "At most this many kernels. If empty, all.",
+    "builds": "Search the whole space for each problem's winner, with at most this many builds.",
+    "minutes": "Search as `builds` does, and stop after this many minutes.",
     "budget": "Measure only this many pairs, those that teach most. If empty, all.",
-    "start_from": "With a budget: any part of the key of a related model to plan from.",
+    "start_from": "In a search: any part of the key of a related model to start from.",
     "shortlist": "Time only each served model's shortlist, by default on the workload.",
 }
 
@@ -86,6 +89,9 @@ def sweep(context: _JobContext, request: SweepRequest) -> None:
     workspace = context.project.workspace
     for result in sweep_anywhere(workspace, request.relative_to(workspace.root), context.observer):
         if isinstance(result, SweepResult):
+            if search := result.search:
+                winners = ("; ".join(map(": ".join, row.items())) for row in search.rows())
+                context.log("\n".join([*winners, *search.remarks()]))
             context.log(
                 f"{counted(result.rows, 'pair')} measured on {result.device}, of which"
                 f" {result.failed_rows:,} failed: {result.drop}"

@@ -139,6 +139,15 @@ _CK_FORMATS = (
         writer="pairs",
         replace_check="is_pairs",
     ),
+    Format(
+        "ranked",
+        "where that driver's adaptive search starts",
+        "libraries.ck.exports",
+        "problems",
+        ("top", "problems"),
+        writer="ranked",
+        replace_check="is_ranked",
+    ),
 )
 _ROCMLIR = _picks(
     "rocmlir",

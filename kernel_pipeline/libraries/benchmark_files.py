@@ -59,6 +59,12 @@ _OTHER_FILES = BenchmarkFormats(
             "Give it as --baseline to `evaluate`, or measure the picks with `sweep --shortlist`",
         ),
         NoTimings(
+            rf"(?im)^\W*problem{CELL_BORDER}kernel{CELL_BORDER}predicted_tflops\W*$",
+            "a ranking from `export`, whose speeds are predicted and not measured",
+            "Give it to CK's adaptive search, and `run` what that measures",
+            has_problems=False,
+        ),
+        NoTimings(
             r"(?im)^(?=.*Kernel_?Name)(?=.*(Start_Timestamp|BeginNs))",
             "a kernel trace of rocprof, which gives no problem's shape",
             "Log the shapes with HIPBLASLT_LOG_MASK=64 or PyTorch's profiler, and give that to"

@@ -3,8 +3,9 @@
 import os
 import shutil
 import threading
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.messages import Failure, LaunchStep
-from kernel_pipeline.measure.process import WorkerProcess
+from kernel_pipeline.measure.process import ContextThreadPool, WorkerProcess, check_deadline
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
@@ -50,10 +51,31 @@ class Knobs(msgspec.Struct, tag=True):
 
 
 class BuildCache:
+    """Several threads may ask for builds at once. Together they use each core once."""
+
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder = folder
         self._seconds = seconds
         self._known: dict[str, LaunchStep | Failure] = {}
+        self._cores = threading.Semaphore(usable_cores())
+        self._building: dict[str, threading.Lock] = {}
+        self._idle: defaultdict[str, list[WorkerProcess]] = defaultdict(list)
+        self._keepers = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def keeping_builders(self) -> Iterator[None]:
+        """Keeps the builders' processes between builds, since one may take a second to start."""
+        with self._lock:
+            self._keepers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._keepers -= 1
+                while self._idle and not self._keepers:
+                    for builder in self._idle.popitem()[1]:
+                        builder.close()
 
     def step(self, build: BuildSpec) -> LaunchStep:
         """Returns the launch of a build that `ensure` got, less its grid and leading arguments."""
@@ -66,20 +88,13 @@ class BuildCache:
         """Builds what the cache lacks, on every core. A failure is kept only for this run."""
         wanted = {build.file_name: build for build in builds}
         missing = [wanted[name] for name in wanted if not (name in self._known or self._load(name))]
-        builders: dict[tuple[int, str], WorkerProcess] = {}
-
-        def on_this_threads_builder(build: BuildSpec) -> None:
-            owner = (threading.get_ident(), build.builder)
-            self._build(build, builders.setdefault(owner, WorkerProcess(build.builder)))
-
-        pool = ThreadPoolExecutor(usable_cores())
-        try:
-            built = pool.map(on_this_threads_builder, missing)
-            list(observer.following(BUILDING, built, len(missing)))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            for builder in builders.values():
-                builder.close()
+        with self.keeping_builders():
+            pool = ContextThreadPool(usable_cores())
+            try:
+                built = pool.map(self._build_once, missing)
+                list(observer.following(BUILDING, built, len(missing)))
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def discard(self, builds: Iterable[BuildSpec]) -> None:
         for build in builds:
@@ -95,6 +110,19 @@ class BuildCache:
             return False
         self._known[name] = step
         return True
+
+    def _build_once(self, build: BuildSpec) -> None:
+        with self._building.setdefault(build.file_name, threading.Lock()), self._cores:
+            if build.file_name in self._known:
+                return
+            check_deadline()
+            with self._lock:
+                idle = self._idle[build.builder]
+                builder = idle.pop() if idle else WorkerProcess(build.builder)
+            try:
+                self._build(build, builder)
+            finally:
+                idle.append(builder)
 
     def _build(self, build: BuildSpec, builder: WorkerProcess) -> None:
         name = build.file_name

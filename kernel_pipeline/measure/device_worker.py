@@ -29,6 +29,7 @@ _CONTENDER = 2.0
 COMPARE_BLOCK = 4096
 _POISON = 0xFF  # NaN in every float type
 _GUARD_BYTES = 4096
+_MAX_REFERENCE_BYTES = 2**31
 # The allowed error: a share of the value, for the output's rounding, and a share of the
 # typical value, for the order of the sum. Leaving out one term of K exceeds it.
 _TOLERANCES = {"fp32": (1e-5, 1e-4), "fp16": (2**-9, 2e-3), "bf16": (2**-6, 2e-3)}
@@ -91,6 +92,7 @@ class Operands:
         self._allocations: dict[str, tuple[int, int]] = {}
         self._inputs = np.empty(0, np.float32)
         self._dtype = ""
+        self._references: dict[str, np.ndarray] = {}
         self.buffers: dict[str, int] = {"null": 0}
 
     def prepare(self, request: PrepareOperands) -> None:
@@ -101,7 +103,13 @@ class Operands:
         self._draw_inputs(b_start + reference.b_size, problem.dtype)
         a = self._inputs[: reference.a_size]
         b = self._inputs[b_start:][: reference.b_size]
-        self._expected = np.ascontiguousarray(reference.compute(a, b), np.float32).ravel()
+        # A search comes back to a problem many times, and numpy takes far longer than the kernels.
+        if (expected := self._references.get(repr(problem))) is None:
+            expected = np.ascontiguousarray(reference.compute(a, b), np.float32).ravel()
+            kept_bytes = sum(kept.nbytes for kept in self._references.values())
+            if kept_bytes + expected.nbytes <= _MAX_REFERENCE_BYTES:
+                self._references[repr(problem)] = expected
+        self._expected = expected
         self._output_bytes = self._expected.size * size
         relative, of_typical = _TOLERANCES[problem.dtype]
         sample = self._expected[:: max(1, self._expected.size // 65521)]
@@ -157,7 +165,7 @@ class Operands:
         return int((~close).sum())
 
     def _draw_inputs(self, count: int, dtype: str) -> None:
-        """Grows the random values that all problems share: drawing costs more than timing."""
+        """Grows the random values that all problems share. The earlier ones stay as they are."""
         if count > self._inputs.size or dtype != self._dtype:
             count = max(count, min(2 * self._inputs.size, 2**28))
             stored = encode(np.random.default_rng(0).standard_normal(count, np.float32), dtype)

@@ -1,6 +1,7 @@
 """Child processes whose output is awaited under a time limit, and that never outlive this one."""
 
 import codecs
+import math
 import os
 import re
 import select
@@ -11,7 +12,10 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -44,6 +48,42 @@ done
 """
 _TAIL_CHARACTERS = 1 << 20
 _MAX_LINE_LENGTH = 300
+_POLL_MS = 100
+
+
+class Cancelled(Exception):
+    """A child was ended because its caller ran out of time. That is no kernel's fault."""
+
+
+@dataclass
+class Deadline:
+    """A time on the monotonic clock. Any thread may move it."""
+
+    at: float = math.inf
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Makes each wait for a child raise Cancelled from then on, within this context."""
+        token = _DEADLINE.set(self)
+        try:
+            yield
+        finally:
+            _DEADLINE.reset(token)
+
+
+_DEADLINE: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+class ContextThreadPool(ThreadPoolExecutor):
+    """Runs each job under the deadline of the thread that submitted it."""
+
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(copy_context().run, job, *args, **kwargs)
+
+
+def check_deadline() -> None:
+    if (deadline := _DEADLINE.get()) and time.monotonic() >= deadline.at:
+        raise Cancelled
 
 
 class OutputTail:
@@ -117,9 +157,11 @@ class ChildProcess:
             while b"\n" in self._unread:
                 line, _, self._unread = self._unread.partition(b"\n")
                 yield line.decode(errors="replace") + "\n"
-            left = deadline - time.monotonic()
-            if left <= 0 or not waiting.poll(1000 * left):
+            check_deadline()
+            if (left := deadline - time.monotonic()) <= 0:
                 raise timeout
+            if not waiting.poll(min(1000 * left, _POLL_MS)):
+                continue
             if not (more := os.read(self._output, _READ_BYTES)):
                 break
             self._unread += more
@@ -146,9 +188,10 @@ class ChildProcess:
             waiting.register(stream, select.POLLIN)
         still_open = len(tails)
         while time.monotonic() < deadline:
+            check_deadline()
             has_ended = self._process.poll() is not None
             # A helper that it left behind may hold the pipes open.
-            ready = waiting.poll(0 if has_ended else 100 if still_open else 1)
+            ready = waiting.poll(0 if has_ended else _POLL_MS if still_open else 1)
             if has_ended and not ready:
                 out, errors = tails.values()
                 earlier = errors.earlier | out.earlier
@@ -255,6 +298,9 @@ class WorkerProcess(ExitStack):
             answer = next((line for line in self._child.lines(seconds) if line.endswith("\n")), "")
             if not answer:
                 raise Failure("crash", "exit status 0")
+        except Cancelled:
+            self.close()  # its answer would be taken for that of the next request
+            raise
         except Failure as failure:
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             words = last_words(self._log.read().decode(errors="replace").splitlines())

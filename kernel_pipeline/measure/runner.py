@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from statistics import median
@@ -13,6 +13,7 @@ import numpy as np
 
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
+from kernel_pipeline.measure.process import ContextThreadPool
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import Value
@@ -125,7 +126,7 @@ def map_on_runners(
         finally:
             free.put(runner)
 
-    pool = ThreadPoolExecutor(len(runners))
+    pool = ContextThreadPool(len(runners))
     try:
         for future in as_completed([pool.submit(on_a_free_runner, item) for item in items]):
             yield future.result()

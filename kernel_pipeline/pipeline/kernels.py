@@ -1,6 +1,6 @@
 """Lists of kernels: reading a set in assets_config or a user's file, and describing a set."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,14 @@ from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import NAME_COMMENT, declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import exported_kernels
+from kernel_pipeline.libraries.ck.kernel_sets.grid import KernelSetGrid, grids_of
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import GEMM_VARIANTS, KernelSet
-from kernel_pipeline.libraries.ck.kernel_sets.reading import SetContext, read_content, read_set
+from kernel_pipeline.libraries.ck.kernel_sets.reading import (
+    SetContext,
+    read_content,
+    read_set,
+    set_content,
+)
 from kernel_pipeline.libraries.ck.kernel_sets.rules import (
     MAX_LISTED,
     RuleTables,
@@ -69,7 +75,7 @@ def read_kernels(
 def _names_in(
     workspace: Workspace, name: str, context: SetContext, warn: Warn, proven: Collection[str]
 ) -> list[str]:
-    if Path(name).is_dir() and name not in named_sets(workspace):
+    if _is_folder(workspace, name):
         if not (exported := exported_kernels(Path(name))):
             raise PipelineError(f"{name}: the folder has no file of `export --format tile-engine`")
         return list(exported.values())
@@ -86,6 +92,37 @@ def _names_in(
         target = f" for {context.arch}" if context.arch else ""
         raise PipelineError(f"{path}: it names no valid kernel{target}")
     return names
+
+
+def large_sets(
+    workspace: Workspace, list_names: Iterable[str], context: SetContext, warn: Warn
+) -> dict[str, Any]:
+    """Returns the content of each of these that is a kernel set too large to list, by its name."""
+    contents = {}
+    for name in list_names:
+        if not _is_folder(workspace, name) and is_set_file(path := find_list(workspace, name)):
+            kernel_set = read_set(path, RuleTables.load(workspace.settings), context)
+            if kernel_set.count > MAX_LISTED and not kernel_set.foreign:
+                contents[name] = set_content(path)
+                for warning in kernel_set.warnings:
+                    warn(f"{path}: {warning}")
+    return contents
+
+
+def grids_in(
+    workspace: Workspace, contents: Mapping[str, Any], context: SetContext
+) -> list[KernelSetGrid]:
+    """Returns the valid kernels of `large_sets`."""
+    tables = RuleTables.load(workspace.settings)
+    grids = []
+    for name, content in contents.items():
+        with errors_naming(name):
+            grids += grids_of(read_content(content, name, tables, context), tables)
+    return grids
+
+
+def _is_folder(workspace: Workspace, name: str) -> bool:
+    return Path(name).is_dir() and name not in named_sets(workspace)
 
 
 def attached_amd_gpu() -> DeviceInfo | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.pipeline.scheduling import is_worth_trying
@@ -26,25 +27,28 @@ def related_models(
     workspace: Workspace, data: TrainingSet, settings: TrainingSettings
 ) -> list[RelatedVersion]:
     """Loads the few models that a training should try to start from, the most alike first."""
-    key = data.about.key
     is_plenty = settings.start_from == AUTOMATIC and len(data.pairs) > _PLENTY * len(data.kernels)
     if is_plenty or not can_judge(data):
         return []
+    return list(islice(most_alike_first(workspace, data, settings), _MOST_TRIED))
+
+
+def most_alike_first(
+    workspace: Workspace, data: TrainingSet, settings: TrainingSettings
+) -> Iterator[RelatedVersion]:
+    """Loads, one by one, the served models that know enough more than these timings."""
+    key = data.about.key
     versions = [
         version
         for version in _served_relatives(workspace, data)
         if is_worth_trying(settings, version.key, version.pairs, len(data.pairs))
     ]
     versions.sort(key=lambda version: (_distance(key, version.model_key or key), -version.pairs))
-    related: list[RelatedVersion] = []
     for version in versions:
         with suppress(PipelineError):  # the status of that model reports the damage
             model = workspace.model(version.key).read_model(version)
             read_data = partial(timings_of_version, workspace, version, model)
-            related.append(RelatedVersion(version.key, version.number, model, read_data))
-        if len(related) == _MOST_TRIED:
-            break
-    return related
+            yield RelatedVersion(version.key, version.number, model, read_data)
 
 
 def unmatched_setting(workspace: Workspace, inputs: TrainingInputs) -> list[Note]:

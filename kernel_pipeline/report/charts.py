@@ -20,6 +20,7 @@ from kernel_pipeline.common.text import counted, figure
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.timings.sidecar import SearchCurve
 from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, EvaluationRecord
 from kernel_pipeline.workspace.version import Version
 
@@ -176,6 +177,19 @@ def history_image(versions: list[Version]) -> bytes | None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _percent(axes, "y")
     axes.legend()
+    return png(page)
+
+
+def search_image(curve: SearchCurve) -> bytes:
+    page, axes = _canvas()
+    axes.step(curve.builds, curve.ms, "o-", where="post", color=BLUE, markersize=3)
+    axes.set(xlabel="configurations built", ylabel=f"{_shortened(curve.measure, 40)} (ms)")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    # The first few builds may be many times slower, and would flatten the rest.
+    if max(curve.ms) > 2 * min(curve.ms):
+        axes.set_ylim(0.95 * min(curve.ms), 2 * min(curve.ms))
     return png(page)
 
 

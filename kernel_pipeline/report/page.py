@@ -18,7 +18,7 @@ from kernel_pipeline.common.text import (
     percent,
 )
 from kernel_pipeline.report import status, tables
-from kernel_pipeline.report.charts import data_url, history_image
+from kernel_pipeline.report.charts import data_url, history_image, search_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.training.evaluation_record import Result
@@ -130,6 +130,9 @@ def _section(model: ModelSnapshot, charts: Mapping[str, bytes]) -> _Section:
             "worst": _worst_rows(model, version),
             "drops": _drop_rows(model.snapshot, version),
         }
+        curves = model.snapshot.read_search_curves(version)
+        searches = zip(("search", "earlier search"), curves, strict=False)
+        images |= {name: search_image(curve) for name, curve in searches}
         if model.verdict and model.verdict.problems:
             section.rows["validation"] = tables.validation_rows(model.verdict)
             section.validation_remarks = tables.validation_remarks(model.verdict)

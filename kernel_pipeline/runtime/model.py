@@ -83,7 +83,10 @@ class MeasuredTimes:
     starts: np.ndarray = field(default_factory=_no_rows)
     """Where each problem's rows of `kernel` and `ms` begin, and where the last one's end."""
     noise: np.ndarray = field(default_factory=_no_rows)
-    """Each problem's noise, in log time: a smaller lead may be chance."""
+    """Each problem's noise, in log time: a smaller lead may be chance.
+
+    It is 0 where the fastest kernel was confirmed by a re-timing. No prediction outranks that one.
+    """
     rest_is_slower: np.ndarray = field(default_factory=_no_rows)
     """Whether, on each problem, a kernel with no timing counts as slower than the winner."""
     later_kernels: np.ndarray = field(default_factory=_no_rows)
@@ -131,13 +134,15 @@ class MeasuredTimes:
         if not timed.any():
             return None
         best = int(measured.argmin())
+        is_confirmed = not self.noise[problem] and kernels[best] == self.kernel[rows.start]
         to_beat = measured[best] + self.noise[problem]
         picked = measured[pick]
         if not timed[pick]:
             # The timed kernels show how far the predictions are off on this problem.
             error = np.median(np.append(measured[timed] - predicted[timed], 0))
             picked = predicted[pick] + error
-            if self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels:
+            is_slower = self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels
+            if is_slower or is_confirmed:
                 return Winner(best, measured[best], max(picked, to_beat))
         return Winner(best, measured[best], picked) if picked > to_beat else None
 

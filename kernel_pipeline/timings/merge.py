@@ -12,7 +12,8 @@ The rules apply in this order. Rules 3 to 6 are in `superseded`, and 9 and 11 in
 7. A wrong result voids its pair's timings, until a later drop has checked that pair.
 8. A failure voids its pair's timings in older drops.
 9. After a lasting change in a pair's speed, its earlier timings no longer count.
-10. The remaining repeats merge to their lower median. A re-timing outranks them in `latency_ms`.
+10. The remaining repeats merge to their lower median. In `latency_ms`, the newest drop's re-timings
+    outrank them.
 11. Where a later drop shows a kernel slower on similar problems, its earlier times are raised.
 """
 
@@ -266,10 +267,11 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     void = np.isfinite(latency) & (is_wrong[pair] | (drop <= last_wrong[pair]))
     counts = np.isfinite(latency) & ~void
     quality.voided_by_wrong_result = int(void.sum())
-    # Within one drop a timing outranks a failed try. Between drops, the newer one does.
+    # Within one drop a timing outranks a failed try. Between drops the newer one does, and a
+    # re-timing is newer than the rest of its drop.
     failed = ~np.isfinite(latency)
     last_failure = np.full(len(keys), -1, np.int32)
-    np.maximum.at(last_failure, pair[failed], drop[failed])
+    np.maximum.at(last_failure, pair[failed], (drop + retiming)[failed])
     outdated = counts & (drop < last_failure[pair])
     counts &= ~outdated
     if outdated.any():
@@ -292,7 +294,10 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
 
     label, repeats, spread = _lower_medians(pair, latency, counts & ~retiming, len(keys))
-    retimed = _lower_medians(pair, latency, counts & retiming, len(keys)).median
+    last_retiming = np.full(len(keys), -1, np.int32)
+    np.maximum.at(last_retiming, pair[retiming], drop[retiming])
+    is_newest = retiming & (drop == last_retiming[pair])
+    retimed = _lower_medians(pair, latency, counts & is_newest, len(keys)).median
     if (repeated := spread[repeats > 1]).size:
         quality.repeated_pairs = repeated.size
         quantiles = np.quantile(repeated, [0.5, 0.95]).tolist()
@@ -307,6 +312,7 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
             "kernel": kernel,
             "latency_ms": np.where(np.isfinite(retimed), retimed, label) * slowdown,
             "label_ms": np.where(np.isfinite(label), label, retimed) * slowdown,
+            "retimed": np.isfinite(retimed),
             "fastest_ms": fastest,
             "estimated": np.greater(slowdown, 1),
             "gflop": gflop,

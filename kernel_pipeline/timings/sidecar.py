@@ -12,6 +12,7 @@ import yaml
 from pydantic import (
     AliasChoices,
     Field,
+    PositiveFloat,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -62,6 +63,21 @@ class WrongResult(Strict):
         return (self.column,) if isinstance(self.column, str) else self.column
 
 
+class SearchCurve(Strict):
+    """How a search's best time fell as it built more kernels."""
+
+    measure: str
+    """What the times are, in words."""
+    builds: tuple[int, ...] = Field(min_length=1)
+    ms: tuple[PositiveFloat, ...]
+
+    @model_validator(mode="after")
+    def _is_paired(self) -> Self:
+        if len(self.builds) != len(self.ms):
+            raise ValueError("builds and ms must be equally long")
+        return self
+
+
 class Sidecar(Strict):
     device: str | None = None
     arch: str | None = None
@@ -99,6 +115,7 @@ class Sidecar(Strict):
     """The part of kernel-pipeline that wrote the file, if one did."""
     barred_kernels: tuple[str, ...] | None = None
     """The kernels that failed so often that none of their earlier timings count."""
+    search: SearchCurve | None = None
 
     @field_validator("measured_at", mode="wrap")
     @classmethod
@@ -177,7 +194,7 @@ class Sidecar(Strict):
 
     def identity(self) -> dict[str, Any]:
         """Returns the settings that are part of a drop's id: all but the writer's remarks."""
-        remarks = {"written_by", "barred_kernels"}
+        remarks = {"written_by", "barred_kernels", "search"}
         return self.model_dump(mode="json", exclude_none=True, exclude=remarks)
 
     def over(self, weaker: "Sidecar") -> "Sidecar":

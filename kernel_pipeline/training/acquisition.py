@@ -1,102 +1,170 @@
-"""Chooses which (problem, kernel) pairs to measure next, where they teach a selector most.
+"""A search's surrogate model, and its choice of what to build by expected improvement.
 
-A pick is decided among the few kernels that could win. So once there is a model, each problem gets
-its likeliest winners timed, shuffled a little so that an underrated kernel gets its chance. A
-related model stands in at first, and afterwards counts as far as the new timings bear it out.
+A pair's score is the square of its efficiency against its problem's best time so far. Squaring
+spends the trees' splits on the kernels that could win. One model serves all problems: it reads the
+selector's features, so what a tile does on one shape tells of other shapes.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import xgboost
+from scipy.special import ndtr
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
-from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.runtime.constraints import Constraints
-from kernel_pipeline.runtime.model import Assessment
-from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, UNTRIED_AND_LARGE
-from kernel_pipeline.timings.frames import chunks
-from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.fit import Trainer, can_judge, warm_started
-from kernel_pipeline.training.warm_start import RelatedVersion
+from kernel_pipeline.runtime.features import Pairs
+from kernel_pipeline.runtime.predictors.transferred import RelatedModel
 
-_ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
-# Each is in log time: with no related model, and with one that has earned a share of a half.
-_SHUFFLE = (0.1, 0.05)
-_CURIOSITY = (1.0, 0.2)  # the head start of a kernel that was never tried
-_FIRST_TRUST = 0.5
-_LEAST_GROUP = 6  # kernels on one problem; fewer cannot be scored
+POWER = 2
+_TREES = 24
+_BOOSTING = {
+    "max_depth": 6,
+    "eta": 0.15,
+    "subsample": 0.8,
+    "colsample_bytree": 0.5,
+    "min_child_weight": 2,
+    "max_bin": 64,
+    "nthread": 1,
+}
+_BOOSTING_ROUNDS = 50
+_SPREAD_GAIN = 1.3  # the trees agree more than their errors warrant
+_FIRST_TRUST = 0.8
+_TRUSTED_ERROR = 0.25  # in score. A related model that errs by this much keeps a third of its say.
+_NEIGHBOUR_DOUBT = 0.7  # what remains of a kernel's deviation once its neighbour is being built
+_GAP = -99
+_WIDEST_ALIGNMENT = 64
 
 
-def round_ends(budget: int) -> Iterator[int]:
-    """Yields the number of pairs that are measured by the end of each round."""
-    rounds = _ROUND_SHARES if budget >= 10 * _LEAST_GROUP else (1.0,)
-    return (round(budget * share) for share in np.cumsum(rounds))
+class Forecast(NamedTuple):
+    """Each is an array with one entry a pair."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    works: np.ndarray
+    """The chance that the kernel builds, runs and is right."""
 
 
-def next_pairs(
-    data: TrainingSet,
-    problems: np.ndarray,
-    kernels: np.ndarray,
+@dataclass(frozen=True)
+class Surrogate:
+    related: RelatedModel | None
+    aligned: list[str]
+    """The parameters whose divisibility by powers of two is a feature."""
+    trust: float = _FIRST_TRUST
+    """The weight of the related model's score. The trees learn what remains."""
+    forest: ExtraTreesRegressor | None = None
+    booster: xgboost.Booster | None = None
+    failures: ExtraTreesClassifier | None = None
+
+    @classmethod
+    def fit(
+        cls, pairs: Pairs, score: np.ndarray, related: RelatedModel | None, seed: int
+    ) -> "Surrogate":
+        """Learns from pairs whose score is 0 for a failure, and NaN if it has no rival."""
+        parameters = pairs.kernels.parameters
+        aligned = [name for name, values in parameters.items() if _has_odd_sizes(values)]
+        blind = cls(related, aligned)
+        if not len(pairs):
+            return blind
+        matrix, expected = blind._features(pairs)
+        failures = None
+        if (failed := score == 0).any():
+            failures = ExtraTreesClassifier(_TREES, max_features=0.5, random_state=seed)
+            failures.fit(matrix, failed)
+        if not (scored := score > 0).any():
+            return cls(related, aligned, failures=failures)
+        matrix, score, expected = matrix[scored], score[scored], expected[scored]
+        trust = _trust(score - expected, pairs.p[scored]) if related else 0
+        rest = score - trust * expected
+        forest = ExtraTreesRegressor(_TREES, max_features=0.5, random_state=seed).fit(matrix, rest)
+        rows = xgboost.QuantileDMatrix(matrix, rest, max_bin=64, nthread=1)
+        booster = xgboost.train(_BOOSTING | {"seed": seed}, rows, _BOOSTING_ROUNDS)
+        return cls(related, aligned, trust, forest, booster, failures)
+
+    @property
+    def is_blind(self) -> bool:
+        return self.forest is None and self.related is None
+
+    def forecast(self, pairs: Pairs) -> Forecast:
+        matrix, expected = self._features(pairs)
+        works = np.ones(len(matrix))
+        if self.failures is not None:
+            classes = self.failures.classes_
+            works -= self.failures.predict_proba(matrix)[:, classes].sum(axis=1)
+        if self.forest is None or self.booster is None:
+            return Forecast(expected, np.full(len(matrix), 0 if self.related else 1.0), works)
+        by_tree = np.array([tree.predict(matrix, check_input=False) for tree in self.forest])
+        # Boosting adds effects up, and so reaches combinations that no timed kernel has.
+        rest = (by_tree.mean(axis=0) + self.booster.inplace_predict(matrix)) / 2
+        return Forecast(self.trust * expected + rest, _SPREAD_GAIN * by_tree.std(axis=0), works)
+
+    def _features(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a row for each pair, and its score by the related model, or 0 with none."""
+        expected = np.zeros(len(pairs))
+        if self.related:
+            scores = self.related.score(pairs)
+            behind = np.maximum(scores.log_ms - scores.best_log_ms, 0)
+            expected = np.nan_to_num(np.exp(-POWER * behind) * (1 - scores.failure))
+        sizes = (np.nan_to_num(pairs.kernels.parameters[name]) for name in self.aligned)
+        alignments = [np.gcd(size.astype(np.int64), _WIDEST_ALIGNMENT)[pairs.k] for size in sizes]
+        columns = [pairs.matrix()[0], expected, *np.log2(alignments)]
+        if not pairs.features.names.kernel or pairs.features.reads_names:
+            columns.append(pairs.k)  # nothing else need tell these kernels apart
+        matrix = np.column_stack([column.astype(np.float32, copy=False) for column in columns])
+        matrix[~np.isfinite(matrix)] = _GAP
+        return np.ascontiguousarray(matrix), expected
+
+
+def expected_improvement(forecast: Forecast, best: np.ndarray) -> np.ndarray:
+    mean, deviation, works = forecast
+    z = (mean - best) / deviation
+    return works * deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+
+
+def choose_builds(
+    forecast: Forecast,
+    best: np.ndarray,
+    weights: np.ndarray,
+    codes: np.ndarray,
+    pending: np.ndarray,
+    unbuilt: np.ndarray,
     count: int,
-    settings: TrainingSettings,
-    related: RelatedVersion | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Chooses up to `count` untried pairs among these positions, by problem."""
-    p, k = (axis.ravel() for axis in np.meshgrid(problems, kernels, indexing="ij"))
-    untried = data.find_pairs(p, k) < 0 if len(data.pairs) else np.ones(len(p), bool)
-    p = p[untried]
-    k = k[untried]
-    if not len(p) or count < 1:
-        return p[:0], k[:0]
-    random = np.random.default_rng([settings.seed, len(data.pairs)])
-    log_ms, trust = _expected(Trainer(data, settings), related, p, k)
-    cost = log_ms - np.interp(trust, (0, 1), _SHUFFLE) * random.gumbel(size=len(p))
-    p, k, cost = (part[np.isfinite(cost)] for part in (p, k, cost))
+) -> list[int]:
+    """Chooses up to `count` of the `unbuilt` kernels, for the most gain over all problems.
 
-    # Each problem is filled to a scorable group before the next is begun; then all grow evenly.
-    tried = data.tried_count[p]
-    depth = tried + np.arange(len(p)) - np.searchsorted(p, p)
-    group = max(_LEAST_GROUP, settings.min_candidates)
-    lot = random.random(len(data.problems))[p] - (tried > 0)
-    places = p[np.lexsort((depth, lot, np.maximum(depth - group + 1, 0)))[:count]]
-
-    tries = np.bincount(data.kernel, minlength=len(data.kernels))
-    curiosity = np.interp(trust, (0, 1), _CURIOSITY)
-    chosen = []
-    for problem, wanted in zip(*np.unique(places, return_counts=True), strict=True):
-        rows = np.arange(*np.searchsorted(p, [problem, problem + 1]))
-        turns = cost[rows] - curiosity / np.sqrt(1 + tries[k[rows]])
-        chosen.append(np.sort(rows[np.argsort(turns, kind="stable")[:wanted]]))
-        tries[k[chosen[-1]]] += 1
-    rows = np.concatenate([np.empty(0, int), *chosen])
-    return p[rows], k[rows]
-
-
-def _expected(
-    trainer: Trainer, related: RelatedVersion | None, p: np.ndarray, k: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Returns each pair's expected log time, and how far a related model has earned trust.
-
-    The time is infinite where a rule says that the pair cannot run.
+    The forecast has a row a problem and a column a kernel, and `codes` numbers each kernel's
+    parameters. Each choice, like each `pending` kernel, leaves less to gain for those like it.
     """
-    model = None
-    if can_judge(trainer.data):
-        trainer = warm_started(trainer, [related] if related else [])
-        model = trainer.fit()["model"]
-    expected = np.zeros(len(p))
-    source = related.source() if related else None
-    for rows in chunks(np.arange(len(p))):
-        pairs = trainer.pairs(p[rows], k[rows])
-        if model:
-            log_ms, objections = model.assess(pairs)
-            # Only a measurement can decide these two.
-            log_ms = log_ms + objections.pop(EXPECTED_TO_FAIL)
-            objections.pop(UNTRIED_AND_LARGE, None)
-        else:
-            log_ms, objections = expected[rows], Constraints().by_rule(pairs)
-            if source:
-                log_ms, failure, *_ = source.score(pairs)
-                log_ms = log_ms + (failure > 0.5)
-        expected[rows] = np.where(Assessment(log_ms, objections).excluded, np.inf, log_ms)
-    if trainer.start:
-        return expected, min(1, 2 * trainer.start.share)
-    return expected, _FIRST_TRUST if related and not model else 0
+    deviation = forecast.deviation.copy()
+    forecast = forecast._replace(deviation=deviation)
+    best = best[:, None].copy()
+    is_open = unbuilt.copy()
+
+    def take(kernel: int) -> None:
+        column = Forecast(*(part[:, [kernel]] for part in forecast))
+        best[:] += expected_improvement(column, best)
+        deviation[:, (codes != codes[kernel]).sum(axis=1) == 1] *= _NEIGHBOUR_DOUBT
+        is_open[kernel] = False
+
+    for kernel in pending:
+        take(kernel)
+    is_open &= forecast.works.any(axis=0)
+    chosen: list[int] = []
+    while len(chosen) < count and is_open.any():
+        gain = weights @ expected_improvement(forecast, best)
+        chosen.append(int(np.where(is_open, gain, -1).argmax()))
+        take(chosen[-1])
+    return chosen
+
+
+def _trust(error: np.ndarray, problem: np.ndarray) -> float:
+    """Weighs a related model by its errors within problems. An offset moves no choice."""
+    error = error - np.bincount(problem, error)[problem] / np.bincount(problem)[problem]
+    return float(np.exp(-np.mean(error**2) / _TRUSTED_ERROR**2))
+
+
+def _has_odd_sizes(values: np.ndarray) -> bool:
+    """Whether a parameter takes several whole numbers, not all of them powers of two."""
+    if values.dtype == object or len(sizes := np.unique(values[values > 0])) < 3:
+        return False
+    return bool((sizes % 1 == 0).all() and (np.log2(sizes) % 1).any() and sizes[-1] < 2**53)

@@ -293,7 +293,8 @@ def timings_of(data: TrainingSet) -> MeasuredTimes:
     data = replace(data, pairs=data.pairs.assign(latency_ms=latency))
     timed = data.with_pairs(data.works)
     ms = timed.pairs["latency_ms"].to_numpy()
-    order = np.lexsort((ms, timed.problem))
+    retimed = np.asarray(timed.pairs.get("retimed", np.zeros(len(ms))), bool)
+    order = np.lexsort((~retimed, ms, timed.problem))
     counts = data.timed_count
     firsts = np.cumsum(counts) - counts
     most = len(ms)
@@ -303,10 +304,12 @@ def timings_of(data: TrainingSet) -> MeasuredTimes:
     rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:
         rest_is_slower |= (counts == 1) | data.has_only_winners
+    is_confirmed = np.zeros(len(counts), bool)
+    is_confirmed[counts > 0] = retimed[order[firsts[counts > 0]]]
     return MeasuredTimes(
         problem_id=data.problems.index.to_numpy(),
         starts=np.append(0, np.cumsum(np.minimum(counts, most))),
-        noise=np.log1p(_noise(timed)).astype(np.float32),
+        noise=np.where(is_confirmed, 0, np.log1p(_noise(timed))).astype(np.float32),
         rest_is_slower=rest_is_slower,
         later_kernels=np.flatnonzero(data.kernels.index.isin(data.about.later_kernels)),
         kernel=timed.kernel[stored].astype(np.min_scalar_type(len(data.kernels))),

@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -187,8 +187,11 @@ class Drops:
 
     def stated_space(self, drop_ids: list[str]) -> int:
         """Returns the most kernels that any of these drops was chosen from, or 0 if none says."""
-        records = map(self._stored_record, drop_ids)
-        return max((record.sidecar.space or 0 for record in records if record), default=0)
+        return max((sidecar.space or 0 for sidecar in self.sidecars(drop_ids)), default=0)
+
+    def sidecars(self, drop_ids: Iterable[str]) -> Iterator[Sidecar]:
+        """Reads the settings of those of these drops whose records are intact."""
+        return (record.sidecar for record in map(self._stored_record, drop_ids) if record)
 
     def _stored_record(self, drop_id: str) -> Drop | None:
         return read_if_intact(Drop, self.folder(drop_id) / _RECORD)

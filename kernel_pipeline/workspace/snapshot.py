@@ -4,7 +4,7 @@ Each part is read when it is first asked for, and only once. A part that cannot 
 PipelineError to those who ask for it, and the other parts still work.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.problems.problem_set import ProblemSet
     from kernel_pipeline.runtime.model import Model
     from kernel_pipeline.timings.scoring import OutOfFold
+    from kernel_pipeline.timings.sidecar import SearchCurve
     from kernel_pipeline.timings.training_set import Quality
 
 
@@ -144,6 +145,11 @@ class Snapshot:
             if result.status == "ingested"
             and (counts := _row_counts(self.workspace, drop, result.stat_key))
         }
+
+    def read_search_curves(self, version: Version) -> Iterator["SearchCurve"]:
+        """Yields the curves of the searches among a version's drops, newest first."""
+        sidecars = self.workspace.drops.sidecars(drop.id for drop in reversed(version.drops))
+        return (sidecar.search for sidecar in sidecars if sidecar.search)
 
     def read_drop_summary(self, drop: str) -> Summary | None:
         return self.workspace.drops.summary(drop)

@@ -32,8 +32,8 @@ SETTINGS = {
     "validate": "problems sample version only_if_missing",
     "export": "formats namespace within candidates problems like",
     "update_all": "validate_on_hardware",
-    "sweep": "family op variant dtype layout config device problems limit budget start_from"
-    " shortlist",
+    "sweep": "family op variant dtype layout config device problems problem limit builds minutes"
+    " budget start_from shortlist",
     "promote": "model version reason pin",
     "rollback": "model version reason pin",
     "release": "drop reason",

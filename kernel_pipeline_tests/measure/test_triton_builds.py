@@ -7,7 +7,7 @@ import pytest
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.families.triton import configurations
+from kernel_pipeline.measure.families.tilings import configurations
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget

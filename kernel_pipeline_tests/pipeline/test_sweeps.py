@@ -70,9 +70,10 @@ def test_a_journal_resumes_without_the_row_that_a_kill_cut_short(workspace, tmp_
     problem = ProblemSpec("scan", "fp16", "", {"n": 8})
     kernels = [Kernel.named(name) for name in "abc"]
     measured = [Measurement([1.0], is_checked=True), Measurement([2.0]), Measurement([3.0])]
-    Journal(path, ["n"], False).append(problem, kernels, measured)
+    flags = {"counts_registers": False, "retimes": False}
+    Journal(path, ["n"], **flags).append((problem, kernels), measured)
     path.write_bytes(path.read_bytes()[:-4])
-    resumed = Journal(path, ["n"], False)
+    resumed = Journal(path, ["n"], **flags)
     assert resumed.unmeasured([(problem, kernels)]) == [(problem, kernels[2:])]
     rows = normalize_file(path, Sidecar(device="mi300x"), workspace.settings).rows
     assert rows["latency_ms"].tolist() == [1, 2]
@@ -96,6 +97,9 @@ def test_a_plan_reaches_a_worker_unchanged(workspace):
         {"family": "cpu", "start_from": "h100"},
         {"family": "cpu", "start_from": "h100", "budget": 5, "build_only": True},
         {"shortlist": True, "budget": 5},
+        {"shortlist": True, "builds": 5},
+        {"family": "cpu", "builds": 5, "build_only": True},
+        {"family": "cpu", "minutes": 1, "pairs_only": True},
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(flags):

@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from celery import Celery, Task, signals
@@ -100,7 +99,7 @@ def sweep_on_worker(workspace: Workspace, plan: SweepPlan) -> SweepResult:
     reply = result.get()
     if "error" in reply:
         raise PipelineError(reply["error"])
-    return SweepResult(**reply | {"drop": Path(reply["drop"])})
+    return SweepResult.from_builtins(reply)
 
 
 def _sweep(plan: Any) -> dict[str, Any]:
@@ -108,7 +107,7 @@ def _sweep(plan: Any) -> dict[str, Any]:
         result = measure_plan(Workspace.open(), SweepPlan.from_builtins(plan), Observer(print))
     except PipelineError as error:
         return {"error": str(error)}
-    return vars(result) | {"drop": str(result.drop)}
+    return result.to_builtins()
 
 
 def _app(workspace: Workspace) -> Celery:

@@ -1,4 +1,4 @@
-"""What CK's builds and its GEMM driver take: declarations, tile_engine configurations and pairs."""
+"""What CK's builds and its GEMM driver take: declarations, configurations, pairs and rankings."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import counted, csv_text
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import write_folder
@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # a sweep writes pairs too, and need not load these
     from kernel_pipeline.libraries.picks import PicksRequest
 
 _DECLARATIONS_MARKER = "// Written by `kernel-pipeline export --format decl`."
+_RANKED_COLUMNS = ["problem", "kernel", "predicted_tflops"]
 
 
 def declarations(kernels: "FewKernels") -> Export:
@@ -53,32 +54,61 @@ def tile_engine(kernels: "FewKernels") -> Export:
 
 def pairs(request: "PicksRequest") -> Export:
     """Lists each problem's first few picks: by default, its shortlist."""
+    top = request.top or request.models[0].selector.shortlist_size
+    table, warnings = _ranked_gemms(request, top)
+    by_problem = table.groupby("problem", sort=False)["kernel"].unique().map(list).to_dict()
+    return Export(
+        json.dumps(by_problem, indent=1) + "\n", counted(len(by_problem), "problem"), warnings
+    )
+
+
+def ranked(request: "PicksRequest") -> Export:
+    """Writes the predicted speeds from which the driver's adaptive search starts."""
+    table, warnings = _ranked_gemms(request, request.top)
+    # The budgets of a Stream-K kernel have one name there, which takes the best of them.
+    table = table.drop_duplicates(["problem", "kernel"])
+    rows = ((size, name, f"{tflops:.5g}") for size, name, tflops in table.itertuples(index=False))
+    summary = counted(table["problem"].nunique(), "problem")
+    return Export(csv_text(_RANKED_COLUMNS, rows), summary, warnings)
+
+
+def is_ranked(path: Path, _content: str) -> bool:
+    return streams.head(path).splitlines()[:1] == [",".join(_RANKED_COLUMNS)]
+
+
+def _ranked_gemms(request: "PicksRequest", top: int | None) -> tuple[pd.DataFrame, list[str]]:
+    """Ranks each problem's kernels, as the driver spells both, and warns of those with none."""
     (model,) = request.models
     selector, fields = model.selector, model.problems.fields
     if selector.features.op is not GEMM or (fields["batch_count"] != 1).any():
-        raise PipelineError(
-            "CK's pairs file names a problem as MxNxK, so it is for plain GEMM only"
-        )
-    top = request.top or selector.shortlist_size
+        raise PipelineError("CK's driver names a problem as MxNxK, so this is for plain GEMM only")
     table = pd.DataFrame(selector.rank_fields(fields, model.candidates, top))
-    ranked = table.groupby("problem")["kernel"].agg(list)
-    if ranked.empty:
+    if table.empty:
         raise PipelineError("no kernel can run any of these problems")
-    picks = (({axis: fields[axis][row] for axis in "mnk"}, names) for row, names in ranked.items())
-    left_out = [place for row, place in enumerate(model.problems.places) if row not in ranked.index]
-    return Export(
-        pairs_text(picks),
-        counted(len(ranked), "problem"),
-        [f"{place}no kernel can run it, so it is left out" for place in left_out],
+    solved = set(table["problem"])
+    left_out = [place for row, place in enumerate(model.problems.places) if row not in solved]
+    table["problem"] = table["problem"].map(
+        dict(enumerate(map(_size, model.problems.field_rows())))
     )
+    table["kernel"] = table["kernel"].map({name: _built(name) for name in table["kernel"].unique()})
+    warnings = [f"{place}no kernel can run it, so it is left out" for place in left_out]
+    return table[_RANKED_COLUMNS], warnings
+
+
+def _size(problem: Mapping[str, float]) -> str:
+    return "x".join(str(int(problem[axis])) for axis in "mnk")
+
+
+def _built(name: str) -> str:
+    return dispatcher_name(split_budget(name)[0])
 
 
 def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> str:
     """Writes the driver's `--pairs` file: which kernels to build and time on which problem."""
     by_problem: dict[str, list[str]] = {}
     for problem, names in picks:
-        listed = by_problem.setdefault("x".join(str(int(problem[axis])) for axis in "mnk"), [])
-        built = dict.fromkeys(dispatcher_name(split_budget(name)[0]) for name in names)
+        listed = by_problem.setdefault(_size(problem), [])
+        built = dict.fromkeys(map(_built, names))
         listed += [name for name in built if name not in listed]
     return json.dumps(by_problem, indent=1) + "\n"
 

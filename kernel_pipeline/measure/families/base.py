@@ -15,6 +15,7 @@ from kernel_pipeline.measure.builds import BuildCache
 from kernel_pipeline.measure.local_devices import LocalDevice
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel, Runner, Task
+from kernel_pipeline.measure.spaces import Grid
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import OPS
 
@@ -40,6 +41,8 @@ class MeasurableFamily(ABC):
     """The capabilities of each op."""
     on_host = False
     counts_registers = False
+    builds_in_batches = False
+    """Whether one call that builds many kernels is much quicker than a call for each."""
     names_give_key = True
     """Whether a kernel's name states its family, variant, dtype and layout."""
 
@@ -62,6 +65,10 @@ class MeasurableFamily(ABC):
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         """Lists the kernels that suit the device. With none, a kernel set must say which."""
         return []
+
+    def grid(self, op_type: str, dtype: str, layout: str, device: Device) -> Grid | None:
+        """Returns all that a search may try, where `kernels` lists only a part of it."""
+        return None
 
     def fields(self, op_type: str, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the fields that its kernels take. Raises if another one leaves its default."""
@@ -86,6 +93,10 @@ class MeasurableFamily(ABC):
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
         """Builds what the tasks need, with no GPU. Returns each code object, or its failure."""
+
+    @abstractmethod
+    def prepare(self, device: Device, tasks: Sequence[Task], observer: Observer) -> None:
+        """Builds what the tasks need, so that a runner that is already open can time them."""
 
     @abstractmethod
     def open(

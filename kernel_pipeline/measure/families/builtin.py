@@ -71,11 +71,14 @@ class BuiltinFamily(MeasurableFamily):
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         key = self._key(op_type, dtype, layout)
-        start = f"{self.name}_{MEASURABLE_OPS[op_type].in_kernel_names}_{dtype}_{layout}_"
+        start = self.name_prefix(op_type, dtype, layout)
         return [
             Kernel(start + end, start + end, key, dict(parameters))
             for end, parameters in self.variations(op_type, device).items()
         ]
+
+    def name_prefix(self, op_type: str, dtype: str, layout: str) -> str:
+        return f"{self.name}_{MEASURABLE_OPS[op_type].in_kernel_names}_{dtype}_{layout}_"
 
     def launches_of(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> list[Launch]:
         """Returns a kernel's steps. It may be a user's, so only integers go on to a compiler."""
@@ -114,6 +117,9 @@ class BuiltinFamily(MeasurableFamily):
                 observer.warn(f"{name} spills {counted(step.spills, 'register')}")
         return results
 
+    def prepare(self, device: Device, tasks: Sequence[Task], observer: Observer) -> None:
+        self._ensure(device, tasks, observer)
+
     @contextmanager
     def open(
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
@@ -128,7 +134,7 @@ class BuiltinFamily(MeasurableFamily):
                 raise PipelineError(
                     f"{self.name} cannot build for {device.arch}: {failure.detail}"
                 ) from None
-        self._ensure(device, tasks, observer)
+        self.prepare(device, tasks, observer)
         seconds = self.settings.validation.run_seconds
         with exclusive(cards, observer.warn) as held, ExitStack() as workers:
             runners = [WorkerRunner(card, self.plan, comparer, seconds) for card in held]

@@ -1,14 +1,8 @@
-"""The `triton` family: one source for AMD and NVIDIA, built ahead of time.
+"""The `triton` family: one source for AMD and NVIDIA, built ahead of time."""
 
-Each kind of GPU has a list of configurations, less those that do not fit the device.
-"""
-
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import metadata, util
-from itertools import product, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Device
@@ -17,6 +11,7 @@ from kernel_pipeline.measure.builds import BuildSpec, Knobs
 from kernel_pipeline.measure.device_worker import COMPARE_BLOCK
 from kernel_pipeline.measure.families.base import Capabilities
 from kernel_pipeline.measure.families.builtin import BuiltinFamily, Launch
+from kernel_pipeline.measure.families.tilings import TritonGrid, configurations
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.ops import CONV_FIELDS, MEASURABLE_OPS
 from kernel_pipeline.measure.process import WorkerProcess
@@ -34,17 +29,6 @@ _ADD_BLOCK = 512
 _MAX_ELEMENTS = 2**31 - 2**24  # 32-bit offsets, with room for a tile past the edge
 _MAX_BUFFER_BYTES = 2**31 - 1
 _BUILDER = f"{__name__}_builder"
-_SIDES = (16, 32, 64, 128, 256)
-_GEMM_TILES = list(product(_SIDES, _SIDES[1:]))
-# Small batches have few tiles and a long loop.
-_DEEP_CONV_TILES = ((16, 16), (16, 32), (32, 32), (64, 16), (64, 32), (64, 64), (64, 128))
-_SPLIT_TILES = ((16, 64, 128), (32, 64, 128), (64, 64, 64), (128, 128, 64))
-_HOPPER_SHARED = 227 * 1024
-_MIN_SHARED = 48 * 1024
-_MFMA_ARCHS = re.compile(r"gfx(908|90a|9[45][0-9])")
-_WMMA_ARCHS = re.compile(r"gfx1[1-9][0-9a-f]{2}")
-_ASYNC_COPY_ARCHS = re.compile(r"gfx(95[0-9]|125[0-9])")
-_MAX_PRODUCTS = 512  # a thread and step. With no matrix unit, each is an instruction to compile
 
 
 class TritonFamily(BuiltinFamily):
@@ -74,6 +58,9 @@ class TritonFamily(BuiltinFamily):
             configuration.name: defaults | configuration.parameters
             for configuration in configurations(op_type, device)
         }
+
+    def grid(self, op_type: str, dtype: str, layout: str, device: Device) -> TritonGrid:
+        return TritonGrid(self.name_prefix(op_type, dtype, layout), op_type, device)
 
     def launches(
         self, label: str, parameters: dict[str, int], problem: ProblemSpec, device: Device
@@ -190,167 +177,3 @@ def _check_offsets(*elements: int) -> None:
 
 def _tiles(rows: int, columns: int, parameters: dict[str, int]) -> int:
     return -(-rows // parameters["tile_m"]) * -(-columns // parameters["tile_n"])
-
-
-@dataclass(frozen=True)
-class TritonConfiguration:
-    m: int
-    n: int
-    k: int
-    stages: int
-    split: int = 1
-    warps: int = 0
-    """0 gives the usual number for the tile."""
-    mfma: int = 0
-    """The edge of the matrix instruction. 0 leaves it to Triton, as for `waves_per_eu`."""
-    waves_per_eu: int = 0
-
-    @property
-    def num_warps(self) -> int:
-        outputs = self.m * self.n
-        return self.warps or (2 if outputs <= 512 else 4 if outputs <= 128 * 64 else 8)
-
-    @property
-    def name(self) -> str:
-        name = f"{self.m}x{self.n}x{self.k}_w{self.num_warps}_s{self.stages}"
-        if self.split > 1:
-            name += f"_sk{self.split}"
-        if self.mfma:
-            name += f"_mfma{self.mfma}"
-        if self.waves_per_eu:
-            name += f"_eu{self.waves_per_eu}"
-        return name
-
-    @property
-    def parameters(self) -> dict[str, int]:
-        """Returns its parameters under the names that a model knows."""
-        parameters = {"tile_m": self.m, "tile_n": self.n, "tile_k": self.k}
-        parameters |= {"num_warps": self.num_warps, "num_stages": self.stages}
-        if self.split > 1:
-            parameters["split_k_factor"] = self.split
-        if self.mfma or self.waves_per_eu:
-            parameters |= {"matrix_instr_nonkdim": self.mfma, "waves_per_eu": self.waves_per_eu}
-        return parameters
-
-    def shared_bytes(self, arch: str) -> int:
-        """Returns the most that Triton allots to it, over all layouts and alignments."""
-        stage = (self.m + self.n) * self.k * 2
-        if _ASYNC_COPY_ARCHS.fullmatch(arch):
-            return (stage + stage // 16) * self.stages  # padded against bank conflicts
-        # AMD's other GPUs load through registers, which hold one of the stages.
-        return stage * (max(self.stages - 1, 1) if is_amd(arch) else self.stages)
-
-
-def configurations(op_type: str, device: Device) -> list[TritonConfiguration]:
-    """Lists an op's configurations for the device's kind of GPU, less those that do not fit."""
-    arch = device.arch
-    nvidia, cdna, radeon = _LISTS[op_type]
-    if not is_amd(arch):
-        listed = [_within_hopper(config) for config in nvidia()]
-    elif _MFMA_ARCHS.fullmatch(arch):
-        listed = list(cdna())
-    elif _WMMA_ARCHS.fullmatch(arch):
-        listed = list(radeon())
-    else:
-        listed = [config for config in radeon() if _products(config, device) <= _MAX_PRODUCTS]
-    capacity = device.lds_capacity or _MIN_SHARED
-    return list(
-        {config.name: config for config in listed if config.shared_bytes(arch) <= capacity}.values()
-    )
-
-
-def _products(config: TritonConfiguration, device: Device) -> int:
-    return config.m * config.n * config.k // (config.num_warps * device.wavefront_size)
-
-
-def _within_hopper(configuration: TritonConfiguration) -> TritonConfiguration:
-    most = _HOPPER_SHARED // replace(configuration, stages=1).shared_bytes("sm_90")
-    return replace(configuration, stages=min(configuration.stages, most))
-
-
-def _conv_tiles(largest: int) -> Iterator[tuple[int, int, int]]:
-    for m, n, k in product(_SIDES, _SIDES, (16, 32, 64)):
-        if 512 <= m * n <= (128 * 64 if k == 16 else largest) and n <= 4 * m:
-            yield m, n, k
-
-
-def _nvidia_gemm() -> Iterator[TritonConfiguration]:
-    for (m, n), k, stages in product(_GEMM_TILES, (32, 64, 128), (2, 4)):
-        if m * n <= 128 * 256:
-            yield TritonConfiguration(m, n, k, stages)
-    for m, n in ((128, 128), (128, 256), (256, 128)):
-        yield TritonConfiguration(m, n, 64, stages=3)
-    for k, stages in ((32, 4), (64, 3), (64, 5)):
-        yield TritonConfiguration(128, 128, k, stages, warps=4)
-    # Skinny problems stream B from memory once: they want many loads in flight.
-    for m, n in ((16, 16), (16, 32), (16, 64), (32, 32), (64, 32), (64, 64)):
-        yield TritonConfiguration(m, n, 256, stages=4)
-    for m, n in ((64, 32), (64, 64), (64, 128), (128, 64)):
-        yield TritonConfiguration(m, n, 64, stages=7)
-    for tile, split in product(_SPLIT_TILES, (2, 4, 8)):
-        yield TritonConfiguration(*tile, stages=4, split=split)
-    for tile, split in product(((16, 64, 128), (64, 64, 64)), (4, 16)):
-        yield TritonConfiguration(*tile, stages=2, split=split)
-
-
-def _nvidia_conv() -> Iterator[TritonConfiguration]:
-    for tile, stages in product(_conv_tiles(128 * 256), (2, 4)):
-        yield TritonConfiguration(*tile, stages)
-    for m, n in _DEEP_CONV_TILES:
-        yield TritonConfiguration(m, n, 128, stages=4)
-    for k, stages in ((32, 4), (64, 3)):
-        yield TritonConfiguration(128, 128, k, stages, warps=4)
-
-
-def _cdna_gemm() -> Iterator[TritonConfiguration]:
-    # AMD's own tables use two stages, the 16×16 instruction and two waves an execution unit.
-    for (m, n), k in product(_GEMM_TILES, (32, 64, 128, 256)):
-        yield TritonConfiguration(m, n, k, stages=2, mfma=16, waves_per_eu=2)
-    for (m, n), stages in product(_GEMM_TILES, (2, 3)):
-        yield TritonConfiguration(m, n, 64, stages, mfma=16)
-    for m, n, k in product((64, 128, 256), (64, 128, 256), (32, 64)):
-        yield TritonConfiguration(m, n, k, stages=2, mfma=32)
-    for m, n, k in ((128, 128, 32), (128, 128, 64), (128, 256, 32), (256, 128, 32)):
-        yield TritonConfiguration(m, n, k, stages=2, warps=4, mfma=16, waves_per_eu=2)
-    for m, n, k in ((16, 16, 256), (16, 16, 512), (16, 32, 512)):
-        yield TritonConfiguration(m, n, k, stages=2, mfma=16, waves_per_eu=4)
-    for (m, n, k), split in product((*_SPLIT_TILES, (16, 32, 256)), (2, 4, 8, 16)):
-        yield TritonConfiguration(m, n, k, stages=2, split=split, mfma=16, waves_per_eu=2)
-
-
-def _cdna_conv() -> Iterator[TritonConfiguration]:
-    for m, n, k in _conv_tiles(128 * 256):
-        yield TritonConfiguration(m, n, k, stages=2, mfma=16, waves_per_eu=2)
-        if k > 16:
-            yield TritonConfiguration(m, n, k, stages=3, mfma=16)
-        if k > 16 and min(m, n) >= 64:
-            yield TritonConfiguration(m, n, k, stages=2, mfma=32)
-    for m, n in _DEEP_CONV_TILES:
-        yield TritonConfiguration(m, n, 128, stages=2, mfma=16)
-
-
-def _radeon_gemm() -> Iterator[TritonConfiguration]:
-    # A wave has half the lanes of an Instinct's, so large tiles run out of registers.
-    tiles = [(m, n) for m, n in _GEMM_TILES if m * n <= 128 * 128]
-    for (m, n), k, stages in product(tiles, (32, 64, 128), (1, 2)):
-        yield TritonConfiguration(m, n, k, stages)
-    for (m, n), k in product(tiles, (32, 64)):
-        if 2048 <= m * n <= 128 * 64:
-            yield TritonConfiguration(m, n, k, stages=2, warps=8)
-    for m, n in ((128, 256), (256, 128)):
-        yield TritonConfiguration(m, n, 32, stages=2)
-    for tile, split in product(_SPLIT_TILES, (2, 4, 8, 16)):
-        yield TritonConfiguration(*tile, stages=2, split=split)
-
-
-def _radeon_conv() -> Iterator[TritonConfiguration]:
-    for tile, stages in product(_conv_tiles(128 * 128), (1, 2)):
-        yield TritonConfiguration(*tile, stages)
-    for m, n in _DEEP_CONV_TILES:
-        yield TritonConfiguration(m, n, 128, stages=2)
-
-
-_LISTS = {
-    "gemm_universal": (_nvidia_gemm, _cdna_gemm, _radeon_gemm),
-    "grouped_conv": (_nvidia_conv, _cdna_conv, _radeon_conv),
-}

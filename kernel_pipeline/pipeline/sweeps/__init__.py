@@ -1,5 +1,6 @@
 """Sweeps: timing a family of kernels, and writing the timings as a drop.
 
-A `SweepRequest` (request.py) becomes one `SweepPlan` a model key, which lists the candidate kernels
-and problems. A strategy (strategies.py) chooses the pairs among them, and sweep.py measures those.
+A `SweepRequest` (request.py) becomes one `SweepPlan` a model key, which gives the kernels and the
+problems. sweep.py measures every pair of it, unless it is a search: then search.py chooses pairs,
+rounds.py builds and times them, and winners.py confirms the fastest.
 """

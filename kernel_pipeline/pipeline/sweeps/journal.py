@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from kernel_pipeline.common.text import csv_lines, from_spreadsheet
-from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Kernel, Measurement, Task
+from kernel_pipeline.measure.runner import Measurement, Task
 from kernel_pipeline.timings.faults import FAILED, as_reason
 
 
@@ -24,11 +23,16 @@ class PairResult(NamedTuple):
     """Infinite for a failure."""
     error: str = ""
     """The text of a drop's `error` column."""
+    is_checked: bool = False
+
+    @property
+    def failed_to_build(self) -> bool:
+        return self.error.startswith(as_reason(FAILED, "build"))
 
     @classmethod
     def of(cls, measurement: Measurement) -> Self:
         if latency_ms := measurement.latency_ms:
-            return cls(latency_ms)
+            return cls(float(f"{latency_ms:.6g}"), is_checked=measurement.is_checked)
         if failure := measurement.failure:
             return cls(math.inf, as_reason(failure.kind, str(failure)))
         return cls(math.inf, as_reason(FAILED, "the clock did not advance"))
@@ -40,13 +44,19 @@ Results = Mapping[Pair, PairResult]
 class Journal:
     """The results of a sweep, each also written as a row of its future drop."""
 
-    def __init__(self, path: Path, fields: Sequence[str], counts_registers: bool) -> None:
+    def __init__(
+        self, path: Path, fields: Sequence[str], *, counts_registers: bool, retimes: bool
+    ) -> None:
         """Starts the file, or resumes it. A row that a kill cut short is removed."""
         self.path = path
         self.results: dict[Pair, PairResult] = {}
+        self.retimings: dict[Pair, list[PairResult]] = {}
+        """Longer timings of a search's finalists. They are not among `results`."""
         self._columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error", "verified"]
         if counts_registers:
             self._columns += ["n_regs", "n_spills"]
+        if retimes:
+            self._columns.append("is_retiming")
         complete_bytes = path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0
         if complete_bytes:
             os.truncate(path, complete_bytes)
@@ -65,12 +75,14 @@ class Journal:
         return remaining
 
     def append(
-        self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
+        self, task: Task, measurements: Sequence[Measurement], *, is_retiming: bool = False
     ) -> None:
+        problem, kernels = task
         values, gflop = problem.values, problem.gflop
         rows = []
         for kernel, measurement in zip(kernels, measurements, strict=True):
-            result = self.results[Pair(values, kernel.name)] = PairResult.of(measurement)
+            result = PairResult.of(measurement)
+            self._keep(Pair(values, kernel.name), result, is_retiming=is_retiming)
             row = {
                 "kernel": kernel.name,
                 **dict(zip(problem.fields, values, strict=True)),
@@ -78,13 +90,20 @@ class Journal:
                 "tflops": f"{gflop / result.latency_ms:.6g}" if gflop else gflop,
                 "is_valid": not result.error,
                 "error": result.error,
-                "verified": True if measurement.is_checked and not result.error else None,
+                "verified": result.is_checked or None,
                 "n_regs": measurement.registers,
                 "n_spills": measurement.spills,
+                "is_retiming": is_retiming,
             }
             rows.append([row.get(name) for name in self._columns])
         with self.path.open("a", encoding="utf-8") as file:
             file.write(csv_lines(rows))
+
+    def _keep(self, pair: Pair, result: PairResult, *, is_retiming: bool) -> None:
+        if is_retiming:
+            self.retimings.setdefault(pair, []).append(result)
+        else:
+            self.results[pair] = result
 
     def _read(self, fields: Sequence[str]) -> None:
         with self.path.open(encoding="utf-8") as file:
@@ -92,4 +111,6 @@ class Journal:
         for cells in rows:
             row = dict(zip(self._columns, map(from_spreadsheet, cells), strict=True))
             pair = Pair(tuple(row[name] for name in fields), row["kernel"])
-            self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
+            ms = float(row["latency_ms"]) or math.inf
+            result = PairResult(ms, row["error"], bool(row["verified"]))
+            self._keep(pair, result, is_retiming=row.get("is_retiming") == str(True))

@@ -18,7 +18,6 @@ from kernel_pipeline.measure.families.user.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.kernels import context_of, read_kernels
-from kernel_pipeline.pipeline.sweeps.budget import recorded
 from kernel_pipeline.pipeline.sweeps.candidates import (
     is_built_in_kind,
     not_retired,
@@ -26,11 +25,12 @@ from kernel_pipeline.pipeline.sweeps.candidates import (
     problems_in,
     subsample,
 )
+from kernel_pipeline.pipeline.sweeps.known import recorded
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
-from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
 from kernel_pipeline.pipeline.training_inputs import all_inputs
-from kernel_pipeline.problems.merging import problem_fields
+from kernel_pipeline.problems.merging import merge_problems, problem_fields
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
+from kernel_pipeline.problems.tables import parse_problems, read_problem_flags
 from kernel_pipeline.runtime.code_hash import revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -79,7 +79,7 @@ def as_table(plan: SweepPlan, tasks: Sequence[Task]) -> PairsTable:
         "toolchain": plan.toolchain,
         "problem_columns": fields,
         "kernel_parameters": parameters,
-        "absent": STRATEGIES[plan.request.strategy].absent,
+        "absent": plan.request.absent,
     }
     table = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
     return PairsTable(table, yaml.safe_dump(sidecar, sort_keys=False))
@@ -146,8 +146,12 @@ def _plan_from_drops(workspace: Workspace, request: SweepRequest, warn: Warn) ->
     if request.config:
         context = context_of(key.op_type, key.dtype, key.layout, device.arch)
         names = read_kernels(workspace, request.config, context, warn)
-    if request.problems:
+    if request.problems or request.problem:
         listed = [row for name in request.problems for row in _problems(known, name, warn)]
+        if request.problem and (reader := _reader(known)):
+            listed += read_problem_flags(reader, request.problem, warn).field_rows()
+        elif request.problem:
+            listed += problem_fields(merge_problems([parse_problems(request.problem)]))
         rows = list({frozenset(row.items()): row for row in listed}.values())
     else:
         rows = [plain_fields(row) for row in known.problems.to_dict("records")]
@@ -164,21 +168,23 @@ def _plan_from_drops(workspace: Workspace, request: SweepRequest, warn: Warn) ->
 def _problems(known: TrainingSet, name: str, warn: Warn) -> list[dict[str, Any]]:
     """Reads a file of problems, or draws a built-in kind."""
     key = known.about.key
-    path = Path(name)
     if is_built_in_kind(name) and key.op_type in DRAWN_OPS:
         return list(synthetic_problems(key.op_type, on_host=False, kind=name))
+    if reader := _reader(known):
+        return list(problems_in(reader, name, warn).field_rows())
+    workload = read_workload([Path(name)])
+    if workload.errors:
+        raise PipelineError(some_of(workload.errors))
+    for note in workload.notes:
+        warn(note)
+    return problem_fields(workload)
+
+
+def _reader(known: TrainingSet) -> ProblemReader | None:
+    """Returns None where nothing but the problems themselves says what the fields are."""
+    key = known.about.key
+    parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
     if len(known.problems):
         op = op_by_columns(key.op_type, list(known.problems))
-        domain = Domain.of(columns_of(known.problems), op)
-    elif key.op_type in DRAWN_OPS:
-        op = OPS[key.op_type]
-        domain = ANY_VALUES
-    else:  # nothing but the file says what the fields are
-        workload = read_workload([path])
-        if workload.errors:
-            raise PipelineError(some_of(workload.errors))
-        for note in workload.notes:
-            warn(note)
-        return problem_fields(workload)
-    parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
-    return problems_in(ProblemReader(domain, op, parts), path, warn)
+        return ProblemReader(Domain.of(columns_of(known.problems), op), op, parts)
+    return ProblemReader(ANY_VALUES, OPS[key.op_type], parts) if key.op_type in DRAWN_OPS else None

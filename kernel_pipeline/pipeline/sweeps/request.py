@@ -1,12 +1,13 @@
 """A sweep as the user asks for it, and the plan that is made of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.devices import Catalog, Device
@@ -35,8 +36,12 @@ class SweepRequest(Strict):
     """Kernel sets, or files of kernel names."""
     problems: tuple[str, ...] = ()
     """Files, or kinds of built-in problems."""
+    problem: tuple[str, ...] = ()
+    """Single problems, as `select` takes them."""
     limit: int | None = Field(default=None, gt=0)
     budget: int | None = Field(default=None, gt=0)
+    builds: int | None = Field(default=None, gt=0)
+    minutes: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     start_from: str | None = None
     """`--from`: any part of the key of a related model to plan from."""
     shortlist: bool = False
@@ -47,15 +52,20 @@ class SweepRequest(Strict):
 
     @model_validator(mode="after")
     def _check_flags(self) -> Self:
-        if self.budget and self.shortlist:
-            raise WrongCall("give either --budget or --shortlist")
-        if self.pairs_only and not (self.budget or self.shortlist):
-            raise WrongCall("--pairs needs --budget or --shortlist")
+        if self.is_search and self.shortlist:
+            raise WrongCall("give either --shortlist, or --builds, --minutes or --budget")
+        if self.is_tuning and self.build_only:
+            raise WrongCall("a search chooses its builds by their timings: leave out --build-only")
+        if self.pairs_only and self.minutes:
+            raise WrongCall("--pairs times nothing, so limit it with --builds and not --minutes")
+        if self.pairs_only and not (self.is_search or self.shortlist):
+            raise WrongCall("--pairs needs --builds, --budget or --shortlist")
         if self.start_from is not None and (
-            self.build_only or not (self.start_from and self.budget)
+            self.build_only or not (self.start_from and self.is_search)
         ):
             raise WrongCall(
-                "--from needs a model's key and --budget, and is of no use to --build-only"
+                "--from needs a model's key and --builds, --minutes or --budget, and is of no use"
+                " to --build-only"
             )
         if not self.shortlist and (self.model or not self.family):
             raise WrongCall(
@@ -65,11 +75,20 @@ class SweepRequest(Strict):
         return self
 
     @property
-    def strategy(self) -> str:
-        """The row of `STRATEGIES` that chooses the pairs."""
-        if self.shortlist:
-            return "shortlist"
-        return "budget" if self.budget else "all"
+    def is_search(self) -> bool:
+        """Whether the pairs are chosen as their timings come in."""
+        return self.is_tuning or bool(self.budget and not self.build_only)
+
+    @property
+    def is_tuning(self) -> bool:
+        """Whether the search is for winners. With only a budget, it is for a model's sake."""
+        return bool(self.builds or self.minutes)
+
+    @property
+    def absent(self) -> str | None:
+        """What it means that the drop has no row for a pair, as its sidecar states it."""
+        # A search favours fast kernels, and its drop must not pass for a table of the best few.
+        return "unlikely" if self.shortlist else "untried" if self.is_search else None
 
     @property
     def lists_pairs(self) -> bool:
@@ -106,9 +125,25 @@ class SweepRequest(Strict):
         return self.model_copy(update=paths)
 
 
+class Portable:
+    """A dataclass that can go to and from a cluster's worker, as JSON values."""
+
+    def to_builtins(self) -> Any:
+        def encoded(value: Path | BaseModel) -> Any:
+            return str(value) if isinstance(value, Path) else value.model_dump(mode="json")
+
+        return msgspec.to_builtins(self, enc_hook=encoded)
+
+    @classmethod
+    def from_builtins(cls, values: Any) -> Self:
+        return msgspec.convert(
+            values, cls, dec_hook=lambda kind, dump: TypeAdapter(kind).validate_python(dump)
+        )
+
+
 @dataclass(frozen=True)
-class SweepPlan:
-    """The kernels and problems of one model key, among which a strategy chooses pairs."""
+class SweepPlan(Portable):
+    """The kernels and problems of one model key."""
 
     request: SweepRequest
     key: ModelKey
@@ -123,7 +158,15 @@ class SweepPlan:
     toolchain: str | None = None
     """The toolchain under which the timings will join the earlier ones, once that is known."""
     replaces_other_toolchains: bool = True
-    """Whether the timings will outdate those of other toolchains, which then guide no strategy."""
+    """Whether the timings will outdate those of other toolchains, which then guide no search."""
+    calls: list[float] | None = None
+    """How often each problem is called, where a workload says so."""
+    has_family_grid: bool = False
+    """Whether a search may go beyond `kernels`, to all that the family can build."""
+    large_sets: dict[str, Any] = field(default_factory=dict)
+    """The content of each kernel set that a search takes without listing it, by its name."""
+    seconds: float | None = None
+    """What the planning has left of `--minutes`."""
 
     @classmethod
     def on_device(
@@ -150,13 +193,9 @@ class SweepPlan:
             for problem, names in zip(self.problems, shortlists, strict=True)
         ]
 
-    def to_builtins(self) -> Any:
-        """Returns the plan as JSON values, for a cluster's worker."""
-        return msgspec.to_builtins(self, enc_hook=lambda model: model.model_dump(mode="json"))
-
-    @classmethod
-    def from_builtins(cls, values: Any) -> Self:
-        return msgspec.convert(values, cls, dec_hook=lambda model, dump: model.model_validate(dump))
+    def with_problems(self, keep: Sequence[bool]) -> Self:
+        calls = self.calls and list(compress(self.calls, keep))
+        return replace(self, problems=list(compress(self.problems, keep)), calls=calls)
 
 
 def shortlist_key(problem: ProblemSpec) -> str:

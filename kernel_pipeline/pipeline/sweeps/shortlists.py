@@ -1,6 +1,6 @@
 """Plans sweeps of only the kernels that the served models rank as likely winners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.workloads import read_problem_sets
@@ -17,13 +18,13 @@ from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.select import load_models, read_candidates
-from kernel_pipeline.pipeline.sweeps.candidates import is_built_in_kind, problems_for
+from kernel_pipeline.pipeline.sweeps.candidates import drawn_problems, is_built_in_kind
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest, shortlist_key
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
 from kernel_pipeline.pipeline.workload import workspace_baseline, workspace_workload
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.routing import split_by_model
-from kernel_pipeline.problems.tables import from_frame
+from kernel_pipeline.problems.tables import from_frame, parse_problems
 from kernel_pipeline.report.tables import cautions
 from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.columns import Columns
@@ -43,7 +44,7 @@ def plan_served_models(workspace: Workspace, request: SweepRequest, warn: Warn) 
     selectors = _selectors(workspace, request, warn)
     shortlists = {
         key: _shortlists(workspace, request, selectors[key], fields, warn)
-        for key, fields in _problems(workspace, selectors, request.problems, warn).items()
+        for key, fields in _problems(workspace, selectors, request, warn).items()
     }
     if request.lists_pairs and len(shortlists) > 1:
         raise WrongCall(f"--pairs is for one model; name it with --model: {some_of(shortlists)}")
@@ -82,19 +83,25 @@ def _runs_here(workspace: Workspace, selector: Selector) -> bool:
 
 
 def _problems(
-    workspace: Workspace, selectors: Mapping[str, Selector], names: Sequence[str], warn: Warn
+    workspace: Workspace, selectors: Mapping[str, Selector], request: SweepRequest, warn: Warn
 ) -> dict[str, Columns]:
-    """Returns each model's problems: of `--problems`, else of the workload, else drawn ones."""
+    """Returns each model's problems: those given, else the workload's, else drawn ones."""
+    names = request.problems
     readers = {key: selector.reader for key, selector in selectors.items()}
     kinds = list(filter(is_built_in_kind, names))
     sets = read_problem_sets([Path(name) for name in names if name not in kinds], readers.values())
-    if not names and (workload := workspace_workload(workspace)) is not None:
+    if request.problem:
+        needed = [name for reader in readers.values() for name in reader.needed]
+        with errors_naming("--problem"):
+            sets.append(parse_problems(request.problem, list(dict.fromkeys(needed))))
+    elif not names and (workload := workspace_workload(workspace)) is not None:
         sets.append(workload)
     if kinds or not sets:
         if len(selectors) > 1:
             raise WrongCall(f"give --problems, or name one with --model: {some_of(selectors, 20)}")
         (selector,) = selectors.values()
-        drawn = problems_for(target_of(workspace, selector.features.key), kinds, warn)
+        target = target_of(workspace, selector.features.key)
+        drawn = [problem for kind in kinds or [""] for problem in drawn_problems(target, kind)]
         sets.append(from_frame(pd.DataFrame([problem.fields for problem in drawn])))
     by_model, errors = split_by_model(readers, sets, warn)
     # A sweep takes long, so one bad row is an error.

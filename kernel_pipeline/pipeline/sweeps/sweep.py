@@ -1,9 +1,10 @@
 """Carries out a sweep: plans it, then measures it into a drop, or only builds it or lists it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+import math
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -14,16 +15,16 @@ from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, map_on_runners
+from kernel_pipeline.measure.runner import Task
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.sweeps.bench import Bench
 from kernel_pipeline.pipeline.sweeps.candidates import plan_family
 from kernel_pipeline.pipeline.sweeps.journal import Journal
-from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
-from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
+from kernel_pipeline.pipeline.sweeps.request import Portable, SweepPlan, SweepRequest
+from kernel_pipeline.pipeline.sweeps.summary import SearchSummary
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace.drop_writer import write_drop
@@ -31,11 +32,12 @@ from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Portable):
     drop: Path
     device: str
     rows: int
     failed_rows: int
+    search: SearchSummary | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def sweep(
 
     `measure` is `measure_plan`, or a function that has another host call it.
     """
+    started = time.monotonic()
     with observer.doing("choosing the shortlists" if request.shortlist else "planning the sweep"):
         plans = plan(workspace, request, observer.warn)
     for sweep_plan in plans:
@@ -71,6 +74,9 @@ def sweep(
             with observer.doing("choosing the pairs"):
                 outcome = _choose_pairs(workspace, sweep_plan, observer)
         else:
+            if request.minutes:
+                left = 60 * request.minutes - (time.monotonic() - started)
+                sweep_plan = replace(sweep_plan, seconds=left)
             with observer.doing(f"sweeping on {sweep_plan.device.name}"):
                 outcome = measure(workspace, sweep_plan, observer)
         yield outcome
@@ -91,10 +97,11 @@ def plan(workspace: Workspace, request: SweepRequest, warn: Warn) -> list[SweepP
 
 
 def measure_plan(workspace: Workspace, plan: SweepPlan, observer: Observer) -> SweepResult:
-    """Measures the pairs that the plan's strategy chooses, and puts the drop in the inbox.
+    """Measures the plan's pairs, or searches among them, and puts the drop in the inbox.
 
     The same sweep resumes after a kill. Raises NotAttached if this machine lacks the device.
     """
+    ends_at = math.inf if plan.seconds is None else time.monotonic() + plan.seconds
     target = target_of(workspace, plan.key)
     target.check_dtype()
     cards = find_matching(plan.device, Catalog.load(workspace.settings))
@@ -105,25 +112,33 @@ def measure_plan(workspace: Workspace, plan: SweepPlan, observer: Observer) -> S
     target.check_ready()
     if cards[0].is_detected:
         record_detected(workspace.settings, device)
-    problems = list(compress(plan.problems, allowed))
     plan = replace(
-        plan, device=device, problems=problems, toolchain=target.family.toolchain(device)
+        plan.with_problems(allowed), device=device, toolchain=target.family.toolchain(device)
     )
     timing = workspace.settings.validation.sweep_timing
     name = _journal_name(plan, timing)
     with workspace.lock(f"sweep-{name}"):
         path = workspace.root / "sweeps" / f"{name}.csv"
-        journal = Journal(path, target.capabilities.fields, target.family.counts_registers)
+        journal = Journal(
+            path,
+            target.capabilities.fields,
+            counts_registers=target.family.counts_registers,
+            retimes=plan.request.is_tuning,
+        )
         if journal.results:
             measured = counted(len(journal.results), "pair", "is")
             observer.warn(f"resuming: {measured} already measured")
-        choose = STRATEGIES[plan.request.strategy].choose
-        with closing(choose(workspace, plan, journal.results, observer)) as rounds:
-            for chosen in rounds:
-                if tasks := journal.unmeasured(chosen):
-                    with target.family.open(cards, tasks, observer) as runners:
-                        _measure_tasks(runners, tasks, timing, journal, observer)
-        return _write_drop(workspace, plan, target, journal)
+        bench = Bench(target.family, cards, timing, journal, observer)
+        summary = None
+        if plan.request.is_search:
+            from kernel_pipeline.pipeline.sweeps.rounds import run_search  # a slow import
+
+            summary = run_search(workspace, plan, bench, ends_at)
+        elif tasks := journal.unmeasured(plan.tasks):
+            with bench.opened(tasks):
+                measured_tasks = bench.measure(tasks)
+                list(observer.following(Work("measuring", "problem"), measured_tasks, len(tasks)))
+        return _write_drop(workspace, plan, target, journal, summary)
 
 
 def _build(workspace: Workspace, plan: SweepPlan, observer: Observer) -> SweepBuilds:
@@ -141,55 +156,41 @@ def _build(workspace: Workspace, plan: SweepPlan, observer: Observer) -> SweepBu
 
 
 def _choose_pairs(workspace: Workspace, plan: SweepPlan, observer: Observer) -> ChosenPairs:
-    rounds = STRATEGIES[plan.request.strategy].choose(workspace, plan, None, observer)
-    return ChosenPairs(plan, [task for tasks in rounds for task in tasks])
+    if not plan.request.is_search:
+        return ChosenPairs(plan, plan.tasks)
+    from kernel_pipeline.pipeline.sweeps.rounds import choose_ahead  # a slow import
+
+    return ChosenPairs(plan, choose_ahead(workspace, plan))
 
 
 def _journal_name(plan: SweepPlan, timing: TimingSettings) -> str:
     """Names a sweep by all that decides its pairs and their timings."""
     # The files may have other names next time. What they held is in the plan.
-    flags = plan.request.model_dump(include={"shortlist", "budget", "start_from"})
-    kernels = [kernel.name for kernel in plan.kernels]
+    # A search may resume with other limits, since all that it has timed still counts.
+    request = plan.request
+    flags = [request.shortlist, request.is_search, request.is_tuning]
+    kernels = [[kernel.name for kernel in plan.kernels], plan.has_family_grid, plan.large_sets]
     pairs = [kernels, msgspec.to_builtins(plan.problems), plan.shortlists]
     return digest(str(plan.key), plan.toolchain, flags, pairs, timing.model_dump())
 
 
-def _measure_tasks(
-    runners: Sequence[Runner],
-    tasks: Sequence[Task],
-    timing: TimingSettings,
-    journal: Journal,
-    observer: Observer,
-) -> None:
-    def measure(runner: Runner, task: Task) -> tuple[Task, list[Measurement]]:
-        problem, kernels = task
-        try:
-            return task, runner.measure(problem, kernels, timing)
-        except NotPrepared as error:
-            observer.warn(f"{describe(problem.fields, problem.op)} is left out: {error}")
-            return task, []
-
-    measured = map_on_runners(runners, measure, tasks)
-    for task, measurements in observer.following(
-        Work("measuring", "problem"), measured, len(tasks)
-    ):
-        if measurements:
-            journal.append(*task, measurements)
-
-
 def _write_drop(
-    workspace: Workspace, plan: SweepPlan, target: BenchmarkTarget, journal: Journal
+    workspace: Workspace,
+    plan: SweepPlan,
+    target: BenchmarkTarget,
+    journal: Journal,
+    search: SearchSummary | None,
 ) -> SweepResult:
     """Makes a drop of the journal, with a sidecar that states its model key."""
     errors = [result.error for result in journal.results.values()]
-    if all(errors):
+    if all(errors) and all(result.error for result in chain(*journal.retimings.values())):
         journal.path.unlink()
         raise PipelineError(f"no kernel ran: {next(iter(errors), 'nothing was left to measure')}")
-    strategy = STRATEGIES[plan.request.strategy]
     settings: dict[str, object] = {"toolchain": plan.toolchain, "written_by": "sweep"}
-    if strategy.absent:
-        settings["absent"] = strategy.absent
-    if plan.space > (0 if strategy.samples_kernels else len(plan.kernels)):
+    settings["absent"] = plan.request.absent
+    if search:
+        settings |= {"space": search.space, "search": search.curve}
+    elif plan.space > len(plan.kernels):
         settings["space"] = plan.space
     if not target.family.names_give_key:
         settings["problem_columns"] = target.capabilities.fields
@@ -199,4 +200,4 @@ def _write_drop(
     table = journal.path.read_text("utf-8")
     drop = write_drop(workspace.inbox / plan.device.name, prefix, table, sidecar)
     journal.path.unlink()
-    return SweepResult(drop, plan.device.name, len(errors), sum(map(bool, errors)))
+    return SweepResult(drop, plan.device.name, len(errors), sum(map(bool, errors)), search)

@@ -18,8 +18,12 @@ _BODY = (
 )
 _LAUNCH = r"_w(?P<num_warps>[0-9]{1,2})_s(?P<num_stages>[0-9]{1,2})"
 _SPLIT = r"(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"
-_AMD = r"(?:_mfma(?P<matrix_instr_nonkdim>16|32))?(?:_eu(?P<waves_per_eu>[1-9][0-9]?))?"
-AMD_KNOBS = ("matrix_instr_nonkdim", "waves_per_eu")
+_AMD = (
+    r"(?:_mfma(?P<matrix_instr_nonkdim>16|32))?(?:_eu(?P<waves_per_eu>[1-9][0-9]?))?"
+    r"(?:_kp(?P<kpack>2))?"
+)
+_LEFT_TO_TRITON = {"matrix_instr_nonkdim": 0, "waves_per_eu": 0}
+AMD_KNOBS = (*_LEFT_TO_TRITON, "kpack")
 _BUILTIN_FORMS = (
     re.compile(rf"(?P<family>triton){_BODY}{_LAUNCH}{_SPLIT}{_AMD}"),
     re.compile(rf"(?P<family>cpu){_BODY}"),
@@ -39,7 +43,7 @@ def parse_builtin(name: str) -> ParsedName | None:
         return None
     key, parameters = split_groups(match)
     if any(knob in parameters for knob in AMD_KNOBS):
-        parameters |= {knob: parameters.get(knob, 0) for knob in AMD_KNOBS}
+        parameters |= {knob: parameters.get(knob, usual) for knob, usual in _LEFT_TO_TRITON.items()}
     if "variant" in key:
         return ParsedName(name, key | {"op_type": "grouped_conv", "variant": "forward"}, parameters)
     if key["family"] == "triton":

@@ -68,6 +68,12 @@ class CkFamily(MeasurableFamily):
 
     name = "ck"
     capabilities = _CAPABILITIES
+    builds_in_batches = True
+
+    @cached_property
+    def _libraries(self) -> dict[str, Path | Failure]:
+        """What has been built so far, by kernel name. Open runners read it as it grows."""
+        return {}
 
     @cached_property
     def checkout(self) -> Checkout:
@@ -105,13 +111,20 @@ class CkFamily(MeasurableFamily):
         observer.progress(BUILDING, len(kernels), len(kernels))
         return {name: built[base_name] for name, base_name in built_as.items()}
 
+    def prepare(self, device: Device, tasks: Sequence[Task], observer: Observer) -> None:
+        built = self._libraries
+        new = [(problem, [k for k in listed if k.name not in built]) for problem, listed in tasks]
+        if any(kernels for _, kernels in new):
+            built |= self.build(device, new, observer)
+
     @contextmanager
     def open(
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
     ) -> Iterator[list[Runner]]:
-        libraries = self.build(cards[0].device, tasks, observer)
+        self.prepare(cards[0].device, tasks, observer)
+        op_type = tasks[0][0].op_type
         with exclusive(cards, observer.warn) as held:
-            yield [CkRunner(self, local.card, libraries, tasks[0][0].op_type) for local in held]
+            yield [CkRunner(self, local.card, self._libraries, op_type) for local in held]
 
 
 class CkRunner(Runner):

@@ -106,18 +106,29 @@ class KernelProduct:
         values = {name: axis.values(most) for name, axis in self.axes.items()}
         for start in range(0, end, _CHUNK):
             rest = np.arange(start, min(start + _CHUNK, end))
-            columns: dict[str, Any] = {}
+            places = {}
             for name, axis in reversed(self.axes.items()):
-                index = np.zeros(len(rest), np.int8)
+                places[name] = np.zeros(len(rest), np.int8)
                 if len(axis) > 1:
-                    rest, index = np.divmod(rest, len(axis))
-                if isinstance(values[name][0], str):
-                    columns[name] = pd.Categorical.from_codes(index, values[name])
-                else:
-                    columns[name] = np.array(values[name])[index]
-            if (stock := columns.pop("stock_tile", None)) is not None:
-                columns |= {name: _STOCK[name].to_numpy()[stock] for name in SHAPE_PARAMETERS}
-            yield pd.DataFrame(columns, copy=False)
+                    rest, places[name] = np.divmod(rest, len(axis))
+            yield kernels_at(values, places)
+
+
+def kernels_at(
+    values: Mapping[str, Sequence[Any]], places: Mapping[str, np.ndarray]
+) -> pd.DataFrame:
+    """Makes a table of kernels from the place of each one's value on each axis."""
+    columns: dict[str, Any] = {}
+    for name, index in places.items():
+        if isinstance(axis := values[name], range):
+            columns[name] = axis.start + axis.step * index
+        elif isinstance(axis[0], str):
+            columns[name] = pd.Categorical.from_codes(index, list(axis))
+        else:
+            columns[name] = np.array(axis)[index]
+    if (stock := columns.pop("stock_tile", None)) is not None:
+        columns |= {name: _STOCK[name].to_numpy()[stock] for name in SHAPE_PARAMETERS}
+    return pd.DataFrame(columns, copy=False)
 
 
 @dataclass

@@ -74,8 +74,11 @@ class SetContext:
 
 def read_set(path: Path, tables: RuleTables, context: SetContext) -> KernelSet:
     with errors_naming(path):
-        content = read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
-        return read_content(content, path.name.partition(".")[0], tables, context)
+        return read_content(set_content(path), path.name.partition(".")[0], tables, context)
+
+
+def set_content(path: Path) -> Any:
+    return read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
 
 
 def read_content(

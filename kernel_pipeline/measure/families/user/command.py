@@ -71,12 +71,15 @@ class CommandFamily(UserFamily):
                 results[name] = failure
         return results
 
+    def prepare(self, device: Device, tasks: Sequence[Task], observer: Observer) -> None:
+        if self.file.build:
+            self._ensure(device, tasks, observer)
+
     @contextmanager
     def open(
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
     ) -> Iterator[list[Runner]]:
-        if self.file.build:
-            self._ensure(cards[0].device, tasks, observer)
+        self.prepare(cards[0].device, tasks, observer)
         with exclusive(cards, observer.warn) as held:
             yield [CommandRunner(self, card) for card in held]
 

@@ -23,7 +23,6 @@ from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.code_hash import FAMILY_FILES, code_hash
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
@@ -87,6 +86,9 @@ class UserFamily(MeasurableFamily):
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         return self.sample(DEFAULT_KERNELS)[0]
 
+    def grid(self, op_type: str, dtype: str, layout: str, device: Device) -> space.FileGrid:
+        return space.FileGrid(self.file)
+
     def sample(self, most: int) -> tuple[list[Kernel], str | None]:
         """Draws at most so many kernels, with a remark if they are not all."""
         drawn = space.sample_configurations(self.file, most)
@@ -96,13 +98,7 @@ class UserFamily(MeasurableFamily):
                 f"{self.path}: where: of {counted(drawn.combinations, 'configuration')}, it"
                 f" allows {which}"
             )
-        naming = self.file.naming_parameter
-        names = (
-            value_text(configuration[naming])
-            if naming
-            else custom_name(self.file.op, configuration)
-            for configuration in drawn.configurations
-        )
+        names = (space.kernel_name(self.file, values) for values in drawn.configurations)
         return [Kernel.named(name) for name in names], drawn.remark()
 
     def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]]:

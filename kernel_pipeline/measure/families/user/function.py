@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
@@ -25,7 +24,7 @@ from kernel_pipeline.measure.messages import (
     TimeFunction,
     TryFunction,
 )
-from kernel_pipeline.measure.process import SETUP_SECONDS, WorkerProcess
+from kernel_pipeline.measure.process import SETUP_SECONDS, ContextThreadPool, WorkerProcess
 from kernel_pipeline.measure.runner import (
     Kernel,
     Measurement,
@@ -40,6 +39,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 _LIBRARIES = re.compile(r"(?m)^\s*(?:import|from)\s+(triton|torch|numba|jax)\b")
 _GROUP = 12  # kernels that are timed in turns. Each may hold separate operands.
 _MAX_WORKERS = 8
+_LEAST_SHARE = 2  # the new kernels that are worth one more worker
 _HARMLESS = ("build", "unsupported")
 
 
@@ -69,6 +69,9 @@ class FunctionFamily(UserFamily):
     ) -> dict[str, Path | Failure]:
         raise PipelineError(f"{self.path}: a Python function builds only as it runs on its device")
 
+    def prepare(self, device: Device, tasks: Sequence[Task], observer: Observer) -> None:
+        """Does nothing: the runner's workers compile a kernel as they first launch it."""
+
     @contextmanager
     def open(
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
@@ -82,6 +85,7 @@ class FunctionRunner(Runner):
         self._family = family
         self._seconds = family.settings.validation.run_seconds
         self.card = local.card
+        self._compiled: set[Kernel] = set()
         function = str(family.file.python).rpartition(":")[2]
         file = str(family.path.parent / family.module)
         self._load = LoadFunction(file, function, local.card.driver, local.flush_bytes)
@@ -149,7 +153,9 @@ class FunctionRunner(Runner):
 
         That compiles it, so several workers share the work.
         """
-        workers = self._workers[: ceil(len(requests) / _GROUP)]
+        new = len(requests.keys() - self._compiled)
+        self._compiled |= requests.keys()
+        workers = self._workers[: max(ceil(len(requests) / _GROUP), new // _LEAST_SHARE)]
         kernels = list(requests)
         checked: set[Kernel] = set()
         failures: dict[Kernel, Failure] = {}
@@ -169,7 +175,7 @@ class FunctionRunner(Runner):
             try_kernels(self._workers[0], kernels)
             return checked, failures
         shares = [kernels[first :: len(workers)] for first in range(len(workers))]
-        with ThreadPoolExecutor(len(workers)) as pool:
+        with ContextThreadPool(len(workers)) as pool:
             list(pool.map(try_kernels, workers, shares))
         if out_of_memory := [kernel for kernel in failures if is_out_of_memory(failures[kernel])]:
             for worker in workers:  # one alone may have room

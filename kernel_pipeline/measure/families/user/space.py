@@ -22,9 +22,12 @@ from kernel_pipeline.measure.families.user.file import (
     family_paths,
     read_family,
 )
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.measure.spaces import Grid
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.expressions import Expression
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
+from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline.runtime.values import Value, value_text
 
 MAX_TRIED = 2**26
@@ -166,15 +169,56 @@ def sample_configurations(file: FamilyFile, most: int) -> ConfigurationSample:
     """Draws configurations that `where` allows, the same ones each time."""
     axes = file.parameters
     allowed = allowed_configurations(file)
-    columns = [allowed.places[name] for name in axes]
-    rows = np.unique(np.array(columns, np.int64).reshape(len(axes), allowed.sampled).T, axis=0)
+    rows = _distinct_rows(file, allowed)
     chosen = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:most])].tolist()
-    configurations = [
-        {n: axes[n].choices[at] for n, at in zip(axes, row, strict=True)} for row in chosen
-    ]
+    configurations = [_configuration(file, row) for row in chosen]
     combinations = math.prod(len(axis.choices) for axis in axes.values())
     count = allowed.count if allowed.is_counted else int(Decimal(f"{Decimal(allowed.count):.2g}"))
     return ConfigurationSample(configurations, combinations, count, allowed.is_counted)
+
+
+class FileGrid(Grid):
+    """Every configuration that a family's file allows."""
+
+    def __init__(self, file: FamilyFile) -> None:
+        self._file = file
+        allowed = allowed_configurations(file)
+        rows = np.random.default_rng(0).permutation(_distinct_rows(file, allowed))
+        axes = {name: axis.choices for name, axis in file.parameters.items()}
+        super().__init__(axes, rows, min(allowed.count, _MAX_COUNT))
+
+    def allows(self, rows: np.ndarray) -> np.ndarray:
+        axes = self._file.parameters
+        values = {name: axes[name].values_at(rows[:, n]) for n, name in enumerate(axes)}
+        allowed = np.ones(len(rows), bool)
+        for condition in self._file.conditions:
+            if set(condition.names) <= set(axes):
+                allowed &= condition(values) != 0
+        return allowed
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        return [kernel_name(self._file, _configuration(self._file, row)) for row in rows.tolist()]
+
+    def values(self, kernel: Kernel) -> dict[str, Value | None]:
+        naming = self._file.naming_parameter
+        stated = {naming: kernel.name} if naming else kernel.parameters
+        axes = self._file.parameters
+        return {name: axes[name].member(stated[name]) for name in axes if name in stated}
+
+
+def kernel_name(file: FamilyFile, configuration: Mapping[str, Value]) -> str:
+    naming = file.naming_parameter
+    return value_text(configuration[naming]) if naming else custom_name(file.op, configuration)
+
+
+def _distinct_rows(file: FamilyFile, allowed: AllowedCombinations) -> np.ndarray:
+    columns = [allowed.places[name] for name in file.parameters]
+    return np.unique(np.array(columns, np.int64).reshape(len(columns), allowed.sampled).T, axis=0)
+
+
+def _configuration(file: FamilyFile, row: Sequence[int]) -> dict[str, Value]:
+    axes = file.parameters.items()
+    return {name: axis.choices[place] for (name, axis), place in zip(axes, row, strict=True)}
 
 
 def _in_short(count: int) -> str:
