@@ -87,7 +87,8 @@ def _judge_data(version: Version, verdict: Validation | None) -> ShipAnswer | No
         return _not_yet(
             "lacks_kernels",
             f"It knows only {version.kernels:,} of its family's {version.space:,} kernels, so a"
-            " faster one may never have been tried. Sweep the others, or narrow the family.",
+            " faster one may never have been tried. Search on with `sweep --builds`, and"
+            " then narrow the family.",
         )
     fresh_problems = 0
     if verdict and verdict.sample == "fresh" and verdict.is_conclusive:

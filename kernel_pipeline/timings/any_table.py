@@ -114,6 +114,8 @@ def interpret(block: TextBlock, request: ReadRequest) -> RawTable:
     # CK's repeats file re-times each problem's fastest few kernels.
     if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
         rows["is_retiming"] = True
+    elif "is_retiming" in rows:
+        rows["is_retiming"] = table.flags("is_retiming").yes
     settled = {"is_retiming", *KNOWN, *parameters, *checked, *displaced.values()}
     open_names = [name for name in rows if name in declared or name not in settled]
     _choose_problem_columns(table, open_names, declared, sidecar)

@@ -47,6 +47,20 @@ def test_an_export_and_a_shortlist_cover_every_file():
     assert sorted(json.loads(Path("pairs.json").read_text())) == sorted(wanted)
 
 
+def test_a_ranking_is_as_cks_search_reads_it_and_is_never_learned():
+    export = ["export", "--format", "ranked", *BOTH, "--output", "ranked.csv"]
+    assert call(*export).code == call(*export).code == 0
+    ranked = pd.read_csv("ranked.csv")
+    assert list(ranked) == ["problem", "kernel", "predicted_tflops"]
+    first = json.loads(call("export", "--format", "pairs", "--top", 1, *BOTH, "--output", "-").out)
+    fastest = ranked.loc[ranked.groupby("problem")["predicted_tflops"].idxmax()]
+    assert {row.problem: [row.kernel] for row in fastest.itertuples()} == first
+    assert len(ranked) == len(call("select", *BOTH, "--top", 99).table) > len(first)
+    refused = call("run", "ranked.csv", "--device", "mi300x")
+    assert refused.code == 1
+    assert "predicted and not measured" in refused.err
+
+
 def test_lists_of_kernels_add_up():
     lists = ["--candidates", "k0.txt", "--candidates", "k1.txt"]
     picks = call("select", "--problem", "512x512x512", "--top", 5, *lists).table

@@ -106,6 +106,10 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     echoed = Path(call("sweep", "--family", "own", "--device", "mi300x").out.strip())
     assert "own:FAST=true,2,up,0.021," in echoed.read_text()
     echoed.unlink()
+    search = ["--builds", 5, "--problem", "size=2"]
+    searched = call("sweep", "--family", "own", "--device", "mi300x", *search)
+    assert "own:FAST=true" in searched.err
+    Path(searched.out.strip()).unlink()
     drop(cluster, "elsewhere.csv", timings(10), device="mi100")
 
     with cluster.lock("intake"):  # holds the first step up, so the kill lands in the middle of it

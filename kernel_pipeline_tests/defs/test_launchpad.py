@@ -139,3 +139,8 @@ def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, devi
     assert ui.launch("sweep", family="cpu", op="gemm", limit=2, problems="mine.csv") == "SUCCESS"
     (swept,) = served.inbox.glob("*/sweep_*.csv")
     assert len(swept.read_text().splitlines()) == 3
+    search = {"builds": 2, "minutes": 1.5, "problem": "m=8,n=16,k=64"}
+    assert ui.launch("sweep", family="cpu", op="gemm", **search) == "SUCCESS"
+    (searched,) = set(served.inbox.glob("*/sweep_*.csv")) - {swept}
+    assert ",8,16,64," in searched.read_text()
+    assert searched.read_text().endswith(",True\n")

@@ -51,7 +51,9 @@ def build(request: BuildRequest) -> dict[str, object]:
         try:
             kernel = compile_kernel(request.options)
         except Exception as error:  # Triton raises many kinds
-            lines = str(error).strip().splitlines() or [type(error).__name__]
+            # After ptxas's own words comes a command to repeat it, whose files are gone by then.
+            cause = str(error).partition("Repro command:")[0]
+            lines = cause.strip().splitlines() or [type(error).__name__]
             raise Failure("build", lines[-1][:300]) from None
         Path(request.output).write_bytes(kernel.kernel)
     facts = kernel.metadata

@@ -93,8 +93,10 @@ class _Rounds:
         work, total = self._work()
         with self._builders() as pool, bench.observer.counting(work) as count:
             while self._seconds_left() > 0:
+                started = time.monotonic()
                 built_before = len(search.seen.new_kernels)
                 jobs = self._jobs_of(search.next_round(bench.journal.results))
+                choosing_seconds = time.monotonic() - started
                 count(min(self._completed(), total - 1), total)
                 for tasks in jobs:
                     device = bench.cards[0].device
@@ -104,6 +106,7 @@ class _Rounds:
                 # A compiler beside it would disturb a kernel that is timed on the host.
                 new = 0 if bench.family.on_host else len(search.seen.new_kernels) - built_before
                 self._measure(self._built(unfinished=min(new, len(jobs))))
+                search.pace(choosing_seconds / (time.monotonic() - started))
             count(0, 0)
 
     @contextmanager

@@ -43,7 +43,9 @@ from kernel_pipeline.training.warm_start import RelatedVersion
 _LEAST_BATCH = 4
 _FIRST_BATCH = 8
 _LEAST_ROUNDS = 10  # more cores do not make a batch so large that fewer remain
-_GROWTH = 1 / 16  # a batch is this share of the builds so far, which bounds the cost of choosing
+# A batch is at least a share of the builds so far, which bounds the cost of choosing.
+_LEAST_GROWTH, _MOST_GROWTH = 1 / 16, 1 / 2
+_CHOOSING_SHARE = 0.2  # of a round's time
 _MAX_VISITED = 32
 _DRAWN = 3500
 _MAX_BUILT_CANDIDATES = 1500
@@ -98,6 +100,7 @@ class Search:
         self._settings = settings
         self._related = related.source() if related else None
         self._cores = cores
+        self._growth = _LEAST_GROWTH
         self._random = np.random.default_rng([settings.seed, len(seen.ms)])
         self._features: Features | None = None
         self._timings_behind_features = 0
@@ -110,6 +113,12 @@ class Search:
     def leave_out(self, task: Task) -> None:
         """Gives up a problem that cannot be set up."""
         self._is_open[self.seen.withdraw(task)] = False
+
+    def pace(self, choosing_share: float) -> None:
+        """Against the clock, sizes the batches so that no core waits for the next choice."""
+        if self.limits.is_timed:
+            growth = self._growth * choosing_share / _CHOOSING_SHARE
+            self._growth = min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
 
     def in_order(self, tasks: Sequence[Task]) -> list[Task]:
         """Puts the weightiest problems first, in case time runs out."""
@@ -169,7 +178,7 @@ class Search:
         built = len(self.seen.new_kernels)
         longest = min(limits.builds or inf, limits.pairs or inf) / _LEAST_ROUNDS
         least = _FIRST_BATCH if built < 2 * _FIRST_BATCH else _LEAST_BATCH
-        batch = ceil(max(_LEAST_BATCH, min(max(least, self._cores), longest), built * _GROWTH))
+        batch = ceil(max(_LEAST_BATCH, min(max(least, self._cores), longest), built * self._growth))
         builds_left = limits.builds - built if limits.builds else inf
         if limits.pairs is None:
             return int(min(batch, max(builds_left, 0))), None
