@@ -75,6 +75,7 @@ def test_a_search_finds_the_best_of_a_billion(workspace):
 
 @pytest.mark.usefixtures("without_jobs")
 @pytest.mark.slow
+@pytest.mark.renders
 def test_the_model_serves_the_winners_and_knows_how_little_it_saw(workspace, tmp_path):
     bowl(workspace)
     pd.DataFrame({"size": range(1, 9)}).to_csv(tmp_path / "p.csv", index=False)
