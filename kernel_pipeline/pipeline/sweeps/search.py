@@ -59,6 +59,9 @@ _DOUBT = 0.02
 _DOUBT_OF_UNTRIED = 0.05  # it fades as a kernel is timed on more problems
 _SHUFFLE = 0.03  # under a budget, it gives an underrated kernel its chance
 _CURIOSITY = 0.1  # under a budget, the head start of a kernel that was never tried
+# The same in a problem's first group, from no trust in a related model to full trust. A model
+# learns most from many different kernels, and proposes only those that were timed.
+_FIRST_CURIOSITY = (1, 0.2)
 _MAY_WIN = (2.5, 1.5)  # deviations behind the best: of a new kernel, and of one that was timed
 _EVEN_WEIGHT = 0.1  # this share of the effort goes to all problems alike
 
@@ -81,6 +84,8 @@ class _Visit(NamedTuple):
     best: np.ndarray
     tries: np.ndarray
     """On how many problems each candidate was timed, or is about to be."""
+    trust: float = 0
+    """The weight that a related model has earned."""
 
 
 class Search:
@@ -97,7 +102,7 @@ class Search:
         self.seen = seen
         self.space = seen.space
         self.limits = limits
-        self._settings = settings
+        self._group = max(_LEAST_GROUP, settings.min_candidates)
         self._related = related.source() if related else None
         self._cores = cores
         self._growth = _LEAST_GROWTH
@@ -183,9 +188,7 @@ class Search:
         if limits.pairs is None:
             return int(min(batch, max(builds_left, 0))), None
         asked = len(self.seen.asked)
-        problems = len(self.seen.problems)
-        pairs = max(batch * min(problems, 3), asked // 8)
-        builds = ceil(pairs / min(problems, 2))
+        builds = pairs = max(batch * min(len(self.seen.problems), 3), asked // 8)
         if limits.builds:
             builds = int(min(batch, max(builds_left, 0)))
             if builds:
@@ -209,7 +212,7 @@ class Search:
                 rows[np.lexsort((self._lot[rows], -weights[rows], turn))[:_MAX_VISITED]]
             ), None
         # Each problem is filled to a scorable group before the next is begun; then all grow.
-        group = max(_LEAST_GROUP, self._settings.min_candidates)
+        group = self._group
         tried = self.seen.tried_counts()
         row = np.repeat(rows, min(pairs, group + ceil(pairs / min(len(rows), _MAX_VISITED))))
         depth = tried[row] + np.arange(len(row)) - np.searchsorted(row, row)
@@ -258,9 +261,9 @@ class Search:
         deviation = deviation + _DOUBT + _DOUBT_OF_UNTRIED / np.sqrt(1 + tries)
         best = seen.best_in_space()[problems] ** POWER
         best = np.where(best > 0, best, np.where(works > 0, mean, 0).max(axis=1))
-        return _Visit(
-            problems, candidates, positions, Forecast(mean, deviation, works), best, tries
-        )
+        forecast = Forecast(mean, deviation, works)
+        trust = surrogate.trust if self._related else 0
+        return _Visit(problems, candidates, positions, forecast, best, tries, trust)
 
     def _candidates(self, problems: np.ndarray, *, with_new: bool) -> list[Kernel]:
         seen, random = self.seen, self._random
@@ -311,8 +314,10 @@ class Search:
         noise = _SHUFFLE * self._random.gumbel(size=mean.shape)
         chosen = np.zeros(mean.shape, bool)
         tries = visit.tries.copy()
+        is_first = self.seen.tried_counts()[visit.problems] < self._group
+        curiosity = np.where(is_first, np.interp(visit.trust, (0, 1), _FIRST_CURIOSITY), _CURIOSITY)
         for row, count in enumerate(wanted):
-            hope = mean[row] + deviation[row] + noise[row] + _CURIOSITY / np.sqrt(1 + tries)
+            hope = mean[row] + deviation[row] + noise[row] + curiosity[row] / np.sqrt(1 + tries)
             columns = np.flatnonzero(is_available & (works[row] > 0))
             columns = columns[np.argsort(-(hope * works[row])[columns], kind="stable")[:count]]
             chosen[row, columns] = True
