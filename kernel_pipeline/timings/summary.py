@@ -143,6 +143,9 @@ def _best_kernels(
     best = []
     for code in solved[np.linspace(0, len(solved) - 1, min(3, len(solved))).astype(int)]:
         timed = rows.iloc[np.flatnonzero((problem == code) & valid)]
+        # As in the merge, re-timings decide among the fastest.
+        if "is_retiming" in timed and (is_retimed := timed["is_retiming"].isin([True])).any():
+            timed = timed[is_retimed]
         row = timed.sort_values(["latency_ms", "tflops"], ascending=[True, False]).iloc[0]
         text = describe(row[names].to_dict(), op_by_columns(row["op_type"], names))
         speeds = {n: None if pd.isna(row[n]) else row[n] for n in ("latency_ms", "tflops")}

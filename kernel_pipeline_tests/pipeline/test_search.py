@@ -23,7 +23,7 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.sweep import plan
 from kernel_pipeline_tests.measure.user_families import ONCE, family, sweep
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
-from kernel_pipeline_tests.support import call, catch_up, configure, wait_for
+from kernel_pipeline_tests.support import call, configure, wait_for
 
 ONE = ("--problem", "size=4")
 # The best kernel has A = size, B = 2 and C = 6.
@@ -116,7 +116,7 @@ def test_a_kernel_that_only_seemed_fastest_does_not_win(workspace, trap, times_a
     assert winners["size=4"][0] == "bowl:A=4:B=2:C=6"
     assert rows["is_retiming"][rows["kernel"].str.contains("A=7")].any() == times_again
     assert "Nothing is left to build" in said
-    catch_up(workspace)
+    assert "best for size=4: bowl:A=4:B=2:C=6" in call("run", "--no-validate").out
     assert Selector.load().best({"size": 4}).kernel == "bowl:A=4:B=2:C=6"
 
 
