@@ -133,8 +133,9 @@ class MeasuredTimes:
         timed = np.isfinite(measured)
         if not timed.any():
             return None
-        best = int(measured.argmin())
-        is_confirmed = not self.noise[problem] and kernels[best] == self.kernel[rows.start]
+        is_first = timed & (kernels == self.kernel[rows.start])
+        is_confirmed = not self.noise[problem] and is_first.any()
+        best = int(is_first.argmax() if is_confirmed else measured.argmin())
         to_beat = measured[best] + self.noise[problem]
         picked = measured[pick]
         if not timed[pick]:
@@ -144,7 +145,8 @@ class MeasuredTimes:
             is_slower = self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels
             if is_slower or is_confirmed:
                 return Winner(best, measured[best], max(picked, to_beat))
-        return Winner(best, measured[best], picked) if picked > to_beat else None
+        leads = picked > to_beat or (is_confirmed and pick != best)
+        return Winner(best, measured[best], picked) if leads else None
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.sweep import plan
 from kernel_pipeline_tests.measure.user_families import ONCE, family, sweep
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
-from kernel_pipeline_tests.support import call, configure, wait_for
+from kernel_pipeline_tests.support import call, catch_up, configure, wait_for
 
 ONE = ("--problem", "size=4")
 # The best kernel has A = size, B = 2 and C = 6.
@@ -80,7 +80,7 @@ def test_the_model_serves_the_winners_and_knows_how_little_it_saw(workspace, tmp
     bowl(workspace)
     pd.DataFrame({"size": range(1, 9)}).to_csv(tmp_path / "p.csv", index=False)
     rows, winners, _ = search("--builds", 60, "--problems", tmp_path / "p.csv")
-    assert len(rows) < 8 * 60
+    assert len(rows.drop_duplicates(["kernel", "size"])) < 8 * 60
     assert call("run", "--no-validate").code == 0
     selector = Selector.load()
     for size in range(1, 9):
@@ -100,24 +100,60 @@ def test_a_second_search_goes_on_from_the_first(workspace):
 
 
 @pytest.mark.parametrize(
-    ("trap", "times_again"),
+    "trap",
     [
-        ("[ -e seen ] && ms=900 || ms=1; touch seen", True),
-        ("ms=1; [ -e seen ] && right=false; touch seen", True),
-        ("ms=1; [ -e seen ] && exit 3; touch seen", True),
-        ("ms=1; right=false", False),
+        "[ -e seen ] && ms=900 || ms=1; touch seen",
+        "echo >> seen; [ $(wc -l < seen) -gt 3 ] && ms=900 || ms=1",
+        "ms=1; [ -e seen ] && right=false; touch seen",
+        "ms=1; [ -e seen ] && exit 3; touch seen",
+        "ms=1; right=false",
     ],
-    ids=["lucky once", "wrong later", "crashes later", "wrong"],
+    ids=["lucky once", "lucky for a while", "wrong later", "crashes later", "wrong"],
 )
 @pytest.mark.usefixtures("without_jobs")
-def test_a_kernel_that_only_seemed_fastest_does_not_win(workspace, trap, times_again):
+def test_a_kernel_that_only_seemed_fastest_does_not_win(workspace, trap):
     bowl(workspace, f"if [ $2 = 7 ]; then {trap}; fi", parameters={"A": [3, 4, 7], "B": 2, "C": 6})
-    rows, winners, said = search("--builds", 9, *ONE)
+    _, winners, said = search("--builds", 9, *ONE)
     assert winners["size=4"][0] == "bowl:A=4:B=2:C=6"
-    assert rows["is_retiming"][rows["kernel"].str.contains("A=7")].any() == times_again
     assert "Nothing is left to build" in said
     assert "best for size=4: bowl:A=4:B=2:C=6" in call("run", "--no-validate").out
     assert Selector.load().best({"size": 4}).kernel == "bowl:A=4:B=2:C=6"
+
+
+def test_a_lucky_timing_does_not_mislead_the_search(workspace):
+    bowl(workspace, "[ -e seen ] || ms=20; touch seen")
+    _, winners, _ = search("--builds", 50, *ONE)
+    assert winners["size=4"][0] == "bowl:A=4:B=2:C=6"
+
+
+@pytest.mark.usefixtures("without_jobs")
+def test_the_winner_is_served_where_others_tie_with_it(workspace):
+    bowl(workspace, "ms=100", parameters={"A": {"min": 1, "max": 8}, "B": 2, "C": 6})
+    _, winners, _ = search("--builds", 8, *ONE, "--problem", "size=5")
+    catch_up(workspace)
+    for size in (4, 5):
+        assert Selector.load().best({"size": size}).kernel == winners[f"size={size}"][0]
+
+
+def test_the_gain_is_true_after_the_device_has_slowed(workspace):
+    folder = bowl(workspace, "[ -e slow ] && ms=$((ms * 3 / 2))")
+    _, first, _ = search("--builds", 12, *ONE)
+    (folder / "slow").touch()
+    _, second, _ = search("--builds", 40, *ONE)
+    gain = 1.5 * float(first["size=4"][1]) / float(second["size=4"][1])
+    assert float(second["size=4"][3][:-1]) == pytest.approx(gain, abs=0.02)
+
+
+def test_a_kernel_that_hangs_is_tried_once(workspace):
+    bowl(workspace, "[ $2 != 7 ] || sleep 600", parameters={"A": [3, 4, 7], "B": 2, "C": 6})
+    configure(workspace, validation={"sweep_timing": ONCE, "run_seconds": 2})
+    rows, _, _ = search("--builds", 3, *ONE, "--problem", "size=5", "--problem", "size=6")
+    assert rows["kernel"].str.contains("A=7").sum() == 1
+
+
+def test_a_problem_that_no_kernel_solves_is_named(workspace):
+    bowl(workspace, "[ $1 = 4 ] || right=false", parameters={"A": [3, 4], "B": 2, "C": 6})
+    assert "tried failed on size=5" in search("--builds", 2, *ONE, "--problem", "size=5")[2]
 
 
 def test_a_search_learns_what_fails_to_build(workspace):
@@ -185,7 +221,7 @@ def test_a_killed_search_resumes_within_its_limit(workspace):
     (folder / "go").touch()
     rows, _, said = search(*flags)
     assert "resuming: 12 pairs" in said
-    assert (~rows["is_retiming"]).sum() == rows["kernel"].nunique() == 30
+    assert rows["kernel"].nunique() == 30
 
 
 def test_a_search_goes_in_rounds_through_pairs(workspace, tmp_path):

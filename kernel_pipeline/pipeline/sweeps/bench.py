@@ -10,8 +10,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.families.base import MeasurableFamily
 from kernel_pipeline.measure.local_devices import LocalDevice
+from kernel_pipeline.measure.process import Cancelled
 from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, map_on_runners
 from kernel_pipeline.pipeline.sweeps.journal import Journal
+from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.problems import describe
 
 RETIMING_EFFORT = 3  # times that of a first timing
@@ -52,6 +54,14 @@ class Bench:
             except NotPrepared as error:
                 self.observer.warn(f"{describe(problem.fields, problem.op)} is left out: {error}")
                 measurements = []
+            except Cancelled:
+                names = some_of(dict.fromkeys(kernel.name for kernel in kernels))
+                self.observer.warn(
+                    f"the time ran out {time.monotonic() - started:.0f} s into the timing of"
+                    f" {names} on {describe(problem.fields, problem.op)}. If one of them hangs,"
+                    " lower run_seconds in validation.yaml"
+                )
+                raise
             return Done(task, measurements, time.monotonic() - started)
 
         for done in map_on_runners(self.runners, measure, tasks):

@@ -29,6 +29,10 @@ class PairResult(NamedTuple):
     def failed_to_build(self) -> bool:
         return self.error.startswith(as_reason(FAILED, "build"))
 
+    @property
+    def timed_out(self) -> bool:
+        return self.error.startswith(as_reason(FAILED, "timeout"))
+
     @classmethod
     def of(cls, measurement: Measurement) -> Self:
         if latency_ms := measurement.latency_ms:
@@ -50,6 +54,9 @@ class Journal:
         """Starts the file, or resumes it. A row that a kill cut short is removed."""
         self.path = path
         self.results: dict[Pair, PairResult] = {}
+        """Of a repeated pair, the lower median, as in the merge."""
+        self.repeats: dict[Pair, list[PairResult]] = {}
+        """All the results of each pair that has several, apart from re-timings."""
         self.retimings: dict[Pair, list[PairResult]] = {}
         """Longer timings of a search's finalists. They are not among `results`."""
         self._columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error", "verified"]
@@ -82,7 +89,10 @@ class Journal:
         rows = []
         for kernel, measurement in zip(kernels, measurements, strict=True):
             result = PairResult.of(measurement)
-            self._keep(Pair(values, kernel.name), result, is_retiming=is_retiming)
+            pair = Pair(values, kernel.name)
+            # A failed repeat must void its pair, and in the merge only a re-timing does that.
+            decides = is_retiming or bool(result.error and pair in self.results)
+            self._keep(pair, result, is_retiming=decides)
             row = {
                 "kernel": kernel.name,
                 **dict(zip(problem.fields, values, strict=True)),
@@ -93,17 +103,24 @@ class Journal:
                 "verified": result.is_checked or None,
                 "n_regs": measurement.registers,
                 "n_spills": measurement.spills,
-                "is_retiming": is_retiming,
+                "is_retiming": decides,
             }
             rows.append([row.get(name) for name in self._columns])
         with self.path.open("a", encoding="utf-8") as file:
             file.write(csv_lines(rows))
 
     def _keep(self, pair: Pair, result: PairResult, *, is_retiming: bool) -> None:
+        earlier = self.results.get(pair)
         if is_retiming:
             self.retimings.setdefault(pair, []).append(result)
-        else:
+            if earlier and result.error:
+                self.results[pair] = result
+        elif earlier is None:
             self.results[pair] = result
+        elif not earlier.error:
+            repeats = self.repeats.setdefault(pair, [earlier])
+            repeats.append(result)
+            self.results[pair] = sorted(repeats)[(len(repeats) - 1) // 2]
 
     def _read(self, fields: Sequence[str]) -> None:
         with self.path.open(encoding="utf-8") as file:

@@ -47,6 +47,7 @@ class Observations:
         self._positions: dict[str, int] = {}
         self._in_space: list[bool] = []
         self._unbuildable: set[int] = set()
+        self._hung: set[int] = set()
         table = kernel_table(known.kernels)
         positions = [
             self._position(replace(Kernel.named(name), parameters=table.parameters(row)))
@@ -93,11 +94,22 @@ class Observations:
         problem, kernel = np.array(pairs, int).reshape(-1, 2).T
         self.problem = np.append(self.problem, problem)
         self.kernel = np.append(self.kernel, kernel)
-        self.ms = np.append(self.ms, [result.latency_ms for _, result in new])
-        failed = {k for k, (_, r) in zip(kernel.tolist(), new, strict=True) if r.failed_to_build}
-        # A build may depend on the problem, so one that has worked somewhere is still tried.
+        own_ms = [result.latency_ms for result in results.values()]  # a repeat may change one
+        self.ms = np.append(self.ms[: self.known_count], own_ms)
+        outcomes = [(k, result) for k, (_, result) in zip(kernel.tolist(), new, strict=True)]
+        self._unbuildable |= {k for k, result in outcomes if result.failed_to_build}
+        self._hung |= {k for k, result in outcomes if result.timed_out}
+        # Either may depend on the problem, so a kernel that has worked somewhere is still tried.
         working = set(self.kernel[np.isfinite(self.ms)].tolist())
-        self._unbuildable = (self._unbuildable | failed) - working
+        self._unbuildable -= working
+        self._hung -= working
+
+    def without_hung(self, task: Task) -> Task:
+        """Takes back the pairs of kernels that have since hung. Each would cost the time limit."""
+        problem, kernels = task
+        hung = [kernel for kernel in kernels if self._position(kernel) in self._hung]
+        self.withdraw((problem, hung))
+        return problem, [kernel for kernel in kernels if kernel not in hung]
 
     def timings_of(self, pair: Pair) -> np.ndarray:
         kernel = self._positions.get(Kernel.named(pair.kernel).identity)
@@ -131,7 +143,7 @@ class Observations:
         merit = np.zeros(len(self.kernels))
         np.fmax.at(merit, self.kernel, self.efficiency())
         merit[self.pending_kernels()] = 1
-        usable = self.in_space & ~np.isin(np.arange(len(merit)), list(self._unbuildable))
+        usable = self.in_space & ~np.isin(np.arange(len(merit)), [*self._unbuildable, *self._hung])
         order = np.argsort(-merit, kind="stable")
         return [self.kernels[place] for place in np.sort(order[usable[order]][:most])]
 

@@ -18,7 +18,7 @@ from kernel_pipeline.pipeline.sweeps.known import Observations, recorded
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan
 from kernel_pipeline.pipeline.sweeps.search import Limits, Search
 from kernel_pipeline.pipeline.sweeps.summary import SearchSummary
-from kernel_pipeline.pipeline.sweeps.winners import FINALISTS, Standings
+from kernel_pipeline.pipeline.sweeps.winners import FINALISTS, Standings, sudden_leaders
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -28,6 +28,7 @@ _POLL_SECONDS = 1
 _WRITING_SECONDS = 0.5
 _MOST_RESERVED = 0.4  # of the time, for the winners
 _RESERVE_MARGIN = 1.5
+_STOPPING_SECONDS = 1.5  # to end the unfinished builds, and start on the winners
 
 
 def run_search(
@@ -42,7 +43,7 @@ def run_search(
         bench.family.builds.keeping_builders(),
         bench.opened([(plan.problems[0], [])]),
     ):
-        _Rounds(search, bench, deadline.at).run()
+        _Rounds(search, bench, deadline.at, plan.request.is_tuning).run()
         if plan.request.is_tuning:
             with bench.observer.doing("timing the winners again"):
                 _confirm(search.seen, bench)
@@ -79,12 +80,15 @@ def _new_search(workspace: Workspace, plan: SweepPlan) -> Search:
 
 
 class _Rounds:
-    def __init__(self, search: Search, bench: Bench, ends_at: float) -> None:
+    def __init__(self, search: Search, bench: Bench, ends_at: float, is_tuning: bool) -> None:
         self._search = search
+        self._repeats_leaders = is_tuning
         self._bench = bench
         self._started = time.monotonic()
         self._ends_at = ends_at
         self._jobs: dict[Future[None], list[Task]] = {}
+        self._choosing_seconds = 0.0
+        self._left_out: set[tuple[str, ...]] = set()
         self._seconds_a_timing: dict[tuple[str, ...], float] = {}
         """By problem, the least so far: a visit's time may include a build."""
 
@@ -96,7 +100,7 @@ class _Rounds:
                 started = time.monotonic()
                 built_before = len(search.seen.new_kernels)
                 jobs = self._jobs_of(search.next_round(bench.journal.results))
-                choosing_seconds = time.monotonic() - started
+                self._choosing_seconds = time.monotonic() - started
                 count(min(self._completed(), total - 1), total)
                 for tasks in jobs:
                     device = bench.cards[0].device
@@ -106,7 +110,8 @@ class _Rounds:
                 # A compiler beside it would disturb a kernel that is timed on the host.
                 new = 0 if bench.family.on_host else len(search.seen.new_kernels) - built_before
                 self._measure(self._built(unfinished=min(new, len(jobs))))
-                search.pace(choosing_seconds / (time.monotonic() - started))
+                self._check_leaders()
+                search.pace(self._choosing_seconds / (time.monotonic() - started))
             count(0, 0)
 
     @contextmanager
@@ -144,19 +149,34 @@ class _Rounds:
         return _by_problem(tasks)
 
     def _measure(self, tasks: Sequence[Task]) -> None:
-        for task, measurements, seconds in self._bench.measure(self._search.in_order(tasks)):
+        seen = self._search.seen
+        still_due = map(seen.without_hung, self._search.in_order(tasks))
+        for task, measurements, seconds in self._bench.measure(t for t in still_due if t[1]):
+            if any(measurement.failure for measurement in measurements):
+                seen.update(self._bench.journal.results)
             if measurements:
                 least = self._seconds_a_timing.get(task[0].values, inf)
                 self._seconds_a_timing[task[0].values] = min(least, seconds / len(measurements))
             else:
                 self._search.leave_out(task)
+                self._left_out.add(task[0].values)
             if self._seconds_left() <= 0:
                 return
 
+    def _check_leaders(self) -> None:
+        while self._repeats_leaders and self._seconds_left() > 0:
+            leaders = sudden_leaders(self._search.seen, self._bench.journal)
+            if not (tasks := [task for task in leaders if task[0].values not in self._left_out]):
+                return
+            self._measure(tasks)
+
     def _seconds_left(self) -> float:
         """Returns the time for more search, which leaves enough to time the winners again."""
+        if not self._seconds_a_timing:
+            return self._ends_at - time.monotonic()
         timings = (FINALISTS + 1) * RETIMING_EFFORT / len(self._bench.runners)
         needed = _RESERVE_MARGIN * timings * sum(self._seconds_a_timing.values())
+        needed += _STOPPING_SECONDS + self._choosing_seconds  # a choice cannot be cut short
         reserve = min(needed, _MOST_RESERVED * (self._ends_at - self._started))
         return self._ends_at - reserve - time.monotonic()
 

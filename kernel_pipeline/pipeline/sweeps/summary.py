@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kernel_pipeline.common.text import counted, milliseconds, out_of, percent
+from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.timings.sidecar import SearchCurve
 
 _LATE_SHARE = 1 / 3
@@ -24,8 +25,10 @@ class Winner:
 @dataclass(frozen=True)
 class SearchSummary:
     winners: list[Winner]
-    unsolved: int
-    """The problems on which no kernel ran."""
+    untimed: int
+    """How many problems the search did not reach."""
+    failing: list[str]
+    """The problems on which no kernel that was tried ran and was right."""
     builds: int
     tried: int
     """The kernels of the space that this or any earlier sweep has tried."""
@@ -47,9 +50,11 @@ class SearchSummary:
 
     def remarks(self) -> list[str]:
         remarks = []
-        if self.unsolved:
-            total = self.unsolved + len(self.winners)
-            remarks.append(f"{out_of(self.unsolved, total, 'problem', 'has')} no timing yet")
+        if self.untimed:
+            total = self.untimed + len(self.failing) + len(self.winners)
+            remarks.append(f"{out_of(self.untimed, total, 'problem', 'has')} no timing yet")
+        if self.failing:
+            remarks.append(f"every kernel that was tried failed on {some_of(self.failing)}")
         built = f"{counted(self.builds, 'configuration', 'was')} built"
         tried = f"{self.tried:,} of the space's {self.space:,} have been tried"
         return [*remarks, f"{built}, and {tried}. {self._outlook()}"]
@@ -57,7 +62,7 @@ class SearchSummary:
     def _outlook(self) -> str:
         if self.tried >= self.space:
             return "Nothing is left to build"
-        if self.unsolved or self.curve is None or self.tried < _FEW_BUILDS:
+        if self.untimed or self.failing or self.curve is None or self.tried < _FEW_BUILDS:
             return "That is too little to go by: more search should pay"
         early = (1 - _LATE_SHARE) * self.builds
         points = list(zip(self.curve.builds, self.curve.ms, strict=True))

@@ -18,6 +18,20 @@ _MAX_LATE_FINALISTS = 16
 _CLOSE = 1.1  # times the best
 
 
+def sudden_leaders(seen: Observations, journal: Journal) -> Iterator[Task]:
+    """Yields two repeats of each problem's leader that is far ahead on a single timing.
+
+    A lucky one would stand as the time to beat, and mislead all of the remaining search.
+    """
+    seen.update(journal.results)
+    is_sure = np.ones(len(seen.ms), bool)
+    is_sure[seen.known_count :] = [pair in journal.repeats for pair in journal.results]
+    in_space = seen.in_space[seen.kernel]
+    is_sudden = _CLOSE * seen.best_ms(in_space) < seen.best_ms(in_space & is_sure)
+    for problem in np.flatnonzero(is_sudden).tolist():
+        yield seen.problems[problem], 2 * [seen.kernels[seen.kernel[seen.ranked(problem)[0]]]]
+
+
 class Standings:
     """The timings as the merge judges them: a re-timing replaces one, and voids it if it fails."""
 
@@ -55,7 +69,12 @@ class Standings:
         tried = np.unique(seen.kernel)
         return SearchSummary(
             winners=[self._winner(problem, timings) for problem, timings in solved.items()],
-            unsolved=len(ranked) - len(solved),
+            untimed=int(np.count_nonzero(~np.isin(list(ranked), seen.problem))),
+            failing=[
+                describe(spec.fields, spec.op)
+                for problem, spec in seen.problems.items()
+                if problem not in solved and problem in seen.problem
+            ],
             builds=int(np.count_nonzero(tried >= seen.known_kernels)),
             tried=int(np.count_nonzero(seen.in_space[tried])),
             space=seen.space.size,
@@ -78,6 +97,9 @@ class Standings:
         ]
         known = slice(seen.known_count)
         earlier = (seen.problem[known] == problem) & ~seen.is_retired[seen.kernel[known]]
+        earlier &= np.isfinite(self._ms[known])
+        if (in_same_turns := earlier & self._is_retimed[known]).any():
+            earlier = in_same_turns  # the device's speed may have changed since the others
         before = float(self._ms[known][earlier].min(initial=inf))
         return Winner(
             problem=describe(spec.fields, spec.op),
