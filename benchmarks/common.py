@@ -118,3 +118,9 @@ def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
     inbox.add(workspace, shared / "data" / path, sidecar)
     run_until(workspace, TRAIN)
     return Selector.load(workspace=workspace.root)
+
+
+def seeded(seed: int) -> Settings:
+    settings = Settings()
+    vars(settings)["training"] = settings.training.model_copy(update={"seed": seed})
+    return settings

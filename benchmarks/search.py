@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import options
+from common import options, seeded
+from transfer import efficiency
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.sweeps.search import Limits
@@ -28,6 +29,7 @@ from kernel_pipeline_tests.stand_ins.replay import replay_search
 SEEDS = range(10)
 PEER_SEEDS = range(5)
 WIDE_PARAMETERS = ["BLOCK_M", "BLOCK_N", "BLOCK_K", "GROUP_M", "num_warps", "num_stages"]
+WIDE_KEY = {"device": "h100", "op_type": "gemm_universal", "dtype": "fp16", "layout": "rcr"}
 HUB_TABLES = [
     f"{op}_{gpu}" for op in ("convolution", "dedispersion") for gpu in ("mi250x", "w6600")
 ]
@@ -67,14 +69,17 @@ def table_of(rows: pd.DataFrame, fields: list[str], parameters: list[str], **key
     return Table(data, seen, np.where(np.isnan(judged), seen, np.minimum(judged, SPIKE * seen)))
 
 
+def wide_rows(shared: Path) -> pd.DataFrame:
+    return pd.read_csv(shared / "data" / "h100" / "gemm_wide.csv.gz")
+
+
 def wide_tables(shared: Path) -> Iterator[tuple[str, Table]]:
-    rows = pd.read_csv(shared / "data" / "h100" / "gemm_wide.csv.gz")
+    rows = wide_rows(shared)
     is_first = rows.groupby(list("mnk"), sort=False).ngroup() < 20
-    key = {"device": "h100", "op_type": "gemm_universal", "dtype": "fp16", "layout": "rcr"}
     for title, keep in (("the first 20 problems", is_first), ("the other 30", ~is_first)):
         yield (
             title,
-            table_of(rows[keep].reset_index(drop=True), list("mnk"), WIDE_PARAMETERS, **key),
+            table_of(rows[keep].reset_index(drop=True), list("mnk"), WIDE_PARAMETERS, **WIDE_KEY),
         )
 
 
@@ -89,8 +94,7 @@ def ours(table: Table, limits: Limits, seeds: range = SEEDS, cores: int = 2) -> 
     data = table.data
     runs = []
     for seed in seeds:
-        settings = Settings()
-        vars(settings)["training"] = settings.training.model_copy(update={"seed": seed})
+        settings = seeded(seed)
         start = time.process_time()
         rows = replay_search(data, np.ones(len(data.problems), bool), limits, settings, cores=cores)
         seconds = time.process_time() - start
@@ -183,6 +187,25 @@ def wide(shared: Path) -> None:
         ours(table, Limits(pairs=1000), PEER_SEEDS)
 
 
+def unseen(shared: Path) -> None:
+    """Trains on a search of the first 20 problems, and scores its picks on the other 30."""
+    rows = wide_rows(shared)
+    data = table_of(rows, list("mnk"), WIDE_PARAMETERS, **WIDE_KEY).data
+    first = pd.MultiIndex.from_frame(rows[list("mnk")].drop_duplicates()[:20])
+    searched = pd.MultiIndex.from_frame(data.problems[list("mnk")].astype(int)).isin(first)
+    shares = []
+    for seed in PEER_SEEDS:
+        found = replay_search(data, searched, Limits(builds=200), seeded(seed))
+        drawn = np.random.default_rng(seed).permutation(len(data.kernels))[:200]
+        timings = (
+            np.isin(np.arange(len(data.pairs)), found),
+            searched[data.problem] & np.isin(data.kernel, drawn),
+        )
+        shares.append([efficiency(data, ~searched, timed, None).mean() for timed in timings])
+    search, random = np.mean(shares, axis=0)
+    print(f"a model of 200 builds: {search:.4f} from a search, {random:.4f} from a random draw")
+
+
 def wide_peers(shared: Path) -> None:
     for title, table in wide_tables(shared):
         print(title)
@@ -215,7 +238,7 @@ def hub_peers(shared: Path) -> None:
             print(f"{builds} builds, {strategy}: {np.mean(shares):.4f}")
 
 
-PARTS = {part.__name__: part for part in (wide, hub, wide_peers, hub_peers)}
+PARTS = {part.__name__: part for part in (wide, unseen, hub, wide_peers, hub_peers)}
 
 if __name__ == "__main__":
     arguments = options(__doc__, list(PARTS))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import options, training_sets
+from common import options, seeded, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.timings.scoring import PairGrid, folds_of
@@ -137,9 +137,7 @@ def repeated(source: TrainingSet | None, data: TrainingSet, budget: int, title: 
         held_out = folds_of(data, SPLITS) == split
         related = source and related_to(source, data.problems.index[held_out])
         for seed in range(SEEDS):
-            settings = Settings()
-            vars(settings)["training"] = SETTINGS.training.model_copy(update={"seed": seed})
-            timed = replay_budget_sweep(data, ~held_out, budget, settings, related)
+            timed = replay_budget_sweep(data, ~held_out, budget, seeded(seed), related)
             efficiencies[seed, held_out] = efficiency(data, held_out, timed, related)
     by_seed = efficiencies.mean(axis=1).round(4)
     print(f"{budget} timings {title}: {efficiencies.mean():.4f}; by seed {by_seed}", flush=True)

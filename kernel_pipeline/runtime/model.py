@@ -20,6 +20,8 @@ from .values import is_missing
 _PROBED_KERNELS = 3
 Problem = dict[str, float | str | None]
 
+_LEAST_LEAD = 1e-5  # in log time. It keeps a winner ahead of a kernel that ties with it.
+
 
 def _no_rows() -> np.ndarray:
     return np.empty(0, np.int64)
@@ -136,17 +138,17 @@ class MeasuredTimes:
         is_first = timed & (kernels == self.kernel[rows.start])
         is_confirmed = not self.noise[problem] and is_first.any()
         best = int(is_first.argmax() if is_confirmed else measured.argmin())
-        to_beat = measured[best] + self.noise[problem]
+        to_beat = measured[best] + max(self.noise[problem], _LEAST_LEAD)
         picked = measured[pick]
+        outranks = is_confirmed and pick != best
         if not timed[pick]:
             # The timed kernels show how far the predictions are off on this problem.
             error = np.median(np.append(measured[timed] - predicted[timed], 0))
             picked = predicted[pick] + error
-            is_slower = self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels
-            if is_slower or is_confirmed:
-                return Winner(best, measured[best], max(picked, to_beat))
-        leads = picked > to_beat or (is_confirmed and pick != best)
-        return Winner(best, measured[best], picked) if leads else None
+            outranks |= self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels
+        if outranks or picked > to_beat:
+            return Winner(best, measured[best], max(picked, to_beat))
+        return None
 
 
 @dataclass(frozen=True)

@@ -128,10 +128,11 @@ def test_a_lucky_timing_does_not_mislead_the_search(workspace):
 
 @pytest.mark.usefixtures("without_jobs")
 def test_the_winner_is_served_where_others_tie_with_it(workspace):
-    bowl(workspace, "ms=100", parameters={"A": {"min": 1, "max": 8}, "B": 2, "C": 6})
-    _, winners, _ = search("--builds", 8, *ONE, "--problem", "size=5")
+    bowl(workspace, "ms=100", parameters={"A": {"min": 3, "max": 10}, "B": 2, "C": 6})
+    sizes = range(1, 9)
+    _, winners, _ = search("--builds", 8, *(f"--problem=size={size}" for size in sizes))
     catch_up(workspace)
-    for size in (4, 5):
+    for size in sizes:
         assert Selector.load().best({"size": size}).kernel == winners[f"size={size}"][0]
 
 

@@ -84,7 +84,9 @@ class Standings:
     def _ranked(self, problem: int) -> np.ndarray:
         timings = self._seen.ranked(problem)
         timings = timings[np.isfinite(self._ms[timings])]
-        return timings[np.lexsort((~self._is_retimed[timings], self._ms[timings]))]
+        # A GPU's clock is coarse enough for ties. A model breaks them by name too.
+        names = [self._seen.kernels[place].name for place in self._seen.kernel[timings]]
+        return timings[np.lexsort((np.array(names), ~self._is_retimed[timings], self._ms[timings]))]
 
     def _winner(self, problem: int, ranked: np.ndarray) -> Winner:
         seen = self._seen
