@@ -61,7 +61,7 @@ _SHUFFLE = 0.03  # under a budget, it gives an underrated kernel its chance
 _CURIOSITY = 0.1  # under a budget, the head start of a kernel that was never tried
 # The same in a problem's first group, from no trust in a related model to full trust. A model
 # learns most from many different kernels, and proposes only those that were timed.
-_FIRST_CURIOSITY = (1, 0.2)
+_FIRST_CURIOSITY = (0.6, 0.2)
 _MAY_WIN = (2.5, 1.5)  # deviations behind the best: of a new kernel, and of one that was timed
 _EVEN_WEIGHT = 0.1  # this share of the effort goes to all problems alike
 
