@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.api import Evaluation, Selector, autotune, evaluate, read, train
+    from kernel_pipeline.api import (
+        Evaluation,
+        Selector,
+        autotune,
+        evaluate,
+        patch_triton,
+        read,
+        train,
+    )
     from kernel_pipeline.runtime.selector import Pick
 
 __all__ = [
@@ -17,11 +25,12 @@ __all__ = [
     "Selector",
     "autotune",
     "evaluate",
+    "patch_triton",
     "read",
     "train",
 ]
 _HOMES = {"Pick": "runtime.selector"} | dict.fromkeys(
-    ("Evaluation", "Selector", "autotune", "evaluate", "read", "train"), "api"
+    ("Evaluation", "Selector", "autotune", "evaluate", "patch_triton", "read", "train"), "api"
 )
 
 

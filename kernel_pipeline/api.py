@@ -1,4 +1,4 @@
-"""The public Python API: `Selector`, `read`, `train`, `evaluate` and `autotune`.
+"""The public Python API: `Selector`, `read`, `train`, `evaluate`, `autotune`, `patch_triton`.
 
 pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
 loads a model file and picks pays for numpy alone.
@@ -16,7 +16,7 @@ from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns
-from kernel_pipeline.runtime.errors import WrongCall, warn_caller
+from kernel_pipeline.runtime.errors import WrongCall, warn_caller, warn_safely
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import Matcher
@@ -205,9 +205,9 @@ def autotune(
 ) -> Callable[[Any], Any]:
     """Stands in for `triton.autotune`, and takes all its arguments.
 
-    With no model it tunes as Triton does. With one, it times as many of the first picks as the
-    model's held-out figures call for, from all down to none, and at least `top` if that is over 1.
-    The timings go to the workspace's inbox. `model` is by default the workspace's model for this
+    With no model it times every configuration. With one, it times as many of the first picks as
+    the held-out figures call for, from all down to none, and at least `top` if that is over 1.
+    The timings are saved in the workspace. `model` is by default the workspace's model for this
     kernel; it may be words of a key, a model file, a Selector, a list of those, or False for none.
     `name` stands for the function's own in the model key.
     """
@@ -216,6 +216,27 @@ def autotune(
 
     source = WorkspaceModelSource(model, workspace)
     return decorator((configs, key, *args), kwargs, top=top, name=name, source=source)
+
+
+def patch_triton(
+    workspace: str | os.PathLike[str] | None = None, frozen: bool = False, *, by_size: bool = False
+) -> None:
+    """Replaces every `triton.autotune` in this process and its children, as `exec` does.
+
+    With `frozen`, nothing is timed where a model or a recorded winner exists, and all processes
+    make the same choice. With `by_size`, a key is tuned again for each power of two of its sizes.
+    """
+    from kernel_pipeline.pipeline.autotuning import switch_options
+    from kernel_pipeline.runtime.autotune.startup.sitecustomize import when_triton_is_imported
+
+    def patch() -> None:
+        from kernel_pipeline.runtime.autotune.switch import patch_autotuner
+
+        patch_autotuner()
+
+    options = switch_options(workspace, warn_safely, frozen=frozen, by_size=by_size)
+    os.environ.update(options.variables(os.environ))
+    when_triton_is_imported(patch)
 
 
 def _path_or_frame(table: Any) -> "Path | pd.DataFrame":

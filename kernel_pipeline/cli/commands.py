@@ -8,6 +8,7 @@ from kernel_pipeline.cli import (
     decisions,
     demo,
     evaluate,
+    execute,
     export,
     kernels,
     run,
@@ -40,6 +41,9 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
             "export --format hipblaslt --problems app.log --output out.txt",
         ],
         workload.workload: ["workload trace.json.gz --output workload.csv"],
+    },
+    "Speed up a Triton program": {
+        execute.exec: ["exec -- python train.py", "exec --frozen -- torchrun train.py"],
     },
     "Judge it": {
         evaluate.evaluate: ["evaluate test.csv --baseline todays_picks.csv"],

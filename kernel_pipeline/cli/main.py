@@ -82,6 +82,8 @@ for commands in JOBS.values():
     for command, examples in commands.items():
         # As in CK's script, `--merge_with` is followed by any number of files.
         settings = {"allow_extra_args": command.__name__ == "convert"}
+        # The flags after a program's name are that program's.
+        settings["allow_interspersed_args"] = command.__name__ != "exec"
         app.command(cls=StrictCommand, epilog=_epilog(examples), context_settings=settings)(command)
 
 

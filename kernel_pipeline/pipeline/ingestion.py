@@ -11,6 +11,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.common.settings import IngestSettings
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.pipeline.autotuning import collect_timings
 from kernel_pipeline.pipeline.corrections import note_repeats
 from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.promotion import free_dated_builds, withdraw_relabelled
@@ -32,7 +33,11 @@ Scan = dict[str, inbox.ScannedFile]
 
 
 def waiting(workspace: Workspace) -> dict[str, str]:
-    """Finds the inbox paths that need work, each with a value that changes while the file does."""
+    """Finds the inbox paths that need work, each with a value that changes while the file does.
+
+    What autotuned programs have timed since is put there first.
+    """
+    collect_timings(workspace)
     drops = workspace.drops
     ledger = drops.repaired_ledger()
     in_inbox = inbox.scan(workspace)

@@ -8,12 +8,13 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,14 +77,14 @@ class KernelOrigin:
 
     @classmethod
     def of(cls, kernel: Any, key: Sequence[str]) -> "KernelOrigin":
-        function, tree = _parse_kernel(kernel)
+        function = _layers(kernel)[-1]
         file = Path(function.__code__.co_filename).resolve()
         packages = takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents)
         return cls(
             file=str(file),
             module=".".join([*reversed([folder.name for folder in packages]), file.stem]),
             qualname=function.__qualname__,
-            code=digest(_tree_text(tree)),
+            code=digest(_parse_kernel(kernel).text),
             variant=digest(list(key), _captured(kernel)),
             code_hash=kernel_hash(kernel, key),
         )
@@ -95,9 +96,49 @@ class KernelOrigin:
         except (OSError, SyntaxError, ValueError):
             return False
         return any(
-            qualname == self.qualname and digest(_tree_text(_undecorated(tree))) == self.code
+            qualname == self.qualname
+            and digest(_text_of(ast.walk(_undecorated(tree)))) == self.code
             for qualname, tree in _functions(module)
         )
+
+
+@dataclass(frozen=True)
+class NameClaim:
+    """The name in model keys of one of the kernels that share a function name."""
+
+    op_type: str
+    origin: KernelOrigin
+
+
+def claimed_name(origin: KernelOrigin, claims: list[NameClaim]) -> str | None:
+    """Finds the name that this kernel had before, wherever it lay and whatever its code was."""
+    same_code = [
+        claim
+        for claim in claims
+        if (claim.origin.code_hash, claim.origin.variant) == (origin.code_hash, origin.variant)
+    ]
+    place = (origin.module, origin.qualname)
+    if earlier := (
+        [claim for claim in same_code if claim.origin == origin]
+        or [claim for claim in same_code if (claim.origin.module, claim.origin.qualname) == place]
+        or [claim for claim in same_code if not claim.origin.exists()]
+    ):
+        return earlier[0].op_type
+    for claim in claims:
+        if is_edit(claim.origin, origin):
+            # A copy that was not edited goes on using the old timings.
+            copies = (
+                other for other in claims if other.op_type == claim.op_type and other != claim
+            )
+            if not any(other.origin.exists() for other in copies):
+                return claim.op_type
+    return None
+
+
+def is_edit(old: KernelOrigin, new: KernelOrigin) -> bool:
+    """Returns whether the function or a callee was edited, and not defined a second time."""
+    is_in_place = (old.file, old.qualname, old.variant) == (new.file, new.qualname, new.variant)
+    return is_in_place and (old.code == new.code or not old.exists())
 
 
 def kernel_hash(kernel: Any, key: Sequence[str]) -> str:
@@ -111,10 +152,9 @@ def _add_sources(kernel: Any, parts: dict[int, str]) -> None:
     function = _layers(kernel)[-1]
     if id(function) in parts or (function.__module__ or "").startswith("triton."):
         return
-    _, tree = _parse_kernel(kernel)
-    parts[id(function)] = _tree_text(tree)
+    parts[id(function)], names = _parse_kernel(kernel)
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-    for node in ast.walk(tree):
+    for node in names:
         used = _resolve(node, scope)
         if type(used).__name__ == "constexpr":
             parts[id(function)] += f" {plain_value(used)}"
@@ -161,11 +201,24 @@ def _layers(kernel: Any) -> list[Any]:
     return [kernel] if inspect.isfunction(kernel) else [kernel, *_layers(kernel.fn)]
 
 
-def _parse_kernel(kernel: Any) -> tuple[Any, ast.FunctionDef]:
+class _Parsed(NamedTuple):
+    text: str
+    names: list[ast.AST]
+    """The nodes that may stand for a constant or another kernel."""
+
+
+def _parse_kernel(kernel: Any) -> _Parsed:
     *wrappers, function = _layers(kernel)
     source = getattr(wrappers[-1], "src", None) if wrappers else None  # as it was when decorated
-    tree: Any = ast.parse(textwrap.dedent(source or inspect.getsource(function))).body[0]
-    return function, _undecorated(tree)
+    return _parse(source or inspect.getsource(function))
+
+
+@lru_cache(maxsize=256)
+def _parse(source: str) -> _Parsed:
+    definition: Any = ast.parse(textwrap.dedent(source)).body[0]
+    nodes = list(ast.walk(_undecorated(definition)))
+    names: list[ast.AST] = [node for node in nodes if isinstance(node, ast.Name | ast.Attribute)]
+    return _Parsed(_text_of(nodes), names)
 
 
 def _undecorated(tree: ast.FunctionDef) -> ast.FunctionDef:
@@ -188,9 +241,9 @@ def _functions(node: ast.AST, scope: str = "") -> Iterator[tuple[str, ast.Functi
             yield from _functions(child, scope)
 
 
-def _tree_text(tree: ast.AST) -> str:
+def _text_of(nodes: Iterable[ast.AST]) -> str:
     # Pythons differ in where they print brackets around a tuple, but not in the nodes.
-    return " ".join(map(_node_text, ast.walk(tree)))
+    return " ".join(map(_node_text, nodes))
 
 
 def _node_text(node: ast.AST) -> str:

@@ -68,3 +68,11 @@ def warn_caller(text: str) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     internal = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(ours), frames)
     warnings.warn(text, stacklevel=len(list(internal)) + 1)
+
+
+def warn_safely(text: str) -> None:
+    """Warns, and does not raise even in a program that turns warnings into errors."""
+    try:
+        warn_caller(text)
+    except Warning:
+        print(f"warning: {text}", file=sys.stderr)

@@ -10,13 +10,14 @@ import os
 import re
 import types
 import zipfile
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from .constraints import Suspects
 from .errors import Damaged, Unreadable
 from .files import FileKind, Guard
 from .model import Model
@@ -51,6 +52,18 @@ class VersionInfo:
 
 
 @dataclass(frozen=True)
+class Bars:
+    """What a workspace bars today. It binds a version whenever that was trained."""
+
+    suspects: Suspects = field(default_factory=Suspects)
+    retired: list[str] = field(default_factory=list)
+    failed: list[tuple[int, str]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.suspects or self.retired or self.failed)
+
+
+@dataclass(frozen=True)
 class ModelFile:
     """A model, and all else that its picks depend on."""
 
@@ -61,6 +74,10 @@ class ModelFile:
     """The problem id and kernel of each pair that failed since the model was trained."""
     candidates: list[str] | None = None
     """The candidates where a caller names none. By default, the model's kernels."""
+
+    def under(self, bars: Bars) -> "ModelFile":
+        model = replace(self.model, suspects=self.model.suspects | bars.suspects)
+        return replace(self, model=model, retired=bars.retired, failed=bars.failed)
 
     def to_bytes(self) -> bytes:
         """Returns the file's content, which is the same each time."""
@@ -93,7 +110,7 @@ class ModelFile:
             )
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                file: ModelFile = _from_json(cls, json.loads(archive.read(_INDEX)), archive)
+                file: ModelFile = from_json(cls, json.loads(archive.read(_INDEX)), archive)
             fault = file.model.probe.mismatch(file.model.features, file.model.kernels)
         except MemoryError:
             raise
@@ -151,27 +168,27 @@ def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:
     return value
 
 
-def _from_json(hint: Any, value: Any, archive: zipfile.ZipFile) -> Any:
-    """Builds a value of the type `hint` from what `_to_json` made of it."""
+def from_json(hint: Any, value: Any, archive: Any = None) -> Any:
+    """Builds a value of the type `hint` from its JSON. Arrays come from the zip `archive`."""
     if value is None or _is_json(hint):
         return value
     origin = get_origin(hint)
     inner = get_args(hint)
     if origin is types.UnionType:
-        return _from_json(inner[0], value, archive)
+        return from_json(inner[0], value, archive)
     if origin is tuple:
         return tuple(value)
     if origin is list:
-        return [_from_json(inner[0], element, archive) for element in value]
+        return [from_json(inner[0], element, archive) for element in value]
     if origin is dict:
-        return {name: _from_json(inner[1], element, archive) for name, element in value.items()}
+        return {name: from_json(inner[1], element, archive) for name, element in value.items()}
     if hint is np.ndarray:
         return np.load(io.BytesIO(archive.read(value)), allow_pickle=False)
     kind: Any = PREDICTORS[value.pop("kind")] if issubclass(hint, Predictor) else hint
     hints = _field_types(kind)
     names = _stored_fields(kind)
     members = {names[key]: item for key, item in value.items()}
-    return kind(**{name: _from_json(hints[name], item, archive) for name, item in members.items()})
+    return kind(**{name: from_json(hints[name], item, archive) for name, item in members.items()})
 
 
 _field_types = cache(get_type_hints)

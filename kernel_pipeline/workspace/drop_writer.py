@@ -1,6 +1,6 @@
 """Writes the product's own timings to the inbox: those of sweeps, validations and `autotune`.
 
-`autotune` calls this inside a user's program, so it imports no pandas and takes no lock.
+`autotune` calls this inside a user's program, so it imports no pandas.
 """
 
 import re
@@ -21,7 +21,7 @@ def write_drop(folder: Path, prefix: str, table: str, sidecar: Sidecar) -> Path:
 
     The sidecar goes first, so that the file is never seen without one.
     """
-    now = datetime.now(UTC)
+    now = sidecar.measured_at or datetime.now(UTC)
     path = folder / f"{prefix}{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:8]}.csv"
     write_sidecar(path, sidecar.model_copy(update={"measured_at": now}))
     write_text(path, table)

@@ -12,20 +12,21 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.runtime.code_hash import KernelOrigin, code_hash_in, newest_revision
+from kernel_pipeline.runtime.code_hash import (
+    AUTOTUNE_FAMILY,
+    KernelOrigin,
+    NameClaim,
+    claimed_name,
+    code_hash_in,
+    is_edit,
+    newest_revision,
+)
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.sidecar import read_sidecars
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
-
-_LOCK_SECONDS = 30
-
-
-class NameClaim(BaseModel):
-    op_type: str
-    origin: KernelOrigin
 
 
 class NameClaims(BaseModel):
@@ -35,74 +36,44 @@ class NameClaims(BaseModel):
 
 
 def drop_folder(workspace: Workspace, key: ModelKey) -> Path:
-    # Not under `root`: a drop in an overlay would be lost with it.
-    return workspace.location / "inbox" / key.device / key.family / safe_name(key.op_type)
+    return workspace.inbox / key.device / key.family / safe_name(key.op_type)
 
 
 def claim_op_type(
     workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, *, is_named: bool
 ) -> str:
-    """Returns the kernel's name in model keys, and records its claim to it.
+    """Returns the kernel's name in model keys, and records its claim. Hold the lock `autotune`.
 
     `keys` have the plain name, one for each part that the device may be. A name that the user
     chose (`is_named`) is never changed.
     """
-    path = workspace.root / "autotune" / f"{keys[0]}.json"
-
-    def decide() -> tuple[NameClaim, list[NameClaim]]:
-        claims = (read_if_intact(NameClaims, path) or NameClaims()).claims if path.is_file() else []
-        op_type = keys[0].op_type if is_named else _claimed(origin, claims)
-        if not op_type:
-            op_type = _unclaimed(workspace, keys, origin, claims)
-        return NameClaim(op_type=op_type, origin=origin), claims
-
-    new_claim, claims = decide()
+    path = _claims_path(workspace, str(keys[0]))
+    claims = read_claims(workspace, str(keys[0]))
+    op_type = keys[0].op_type if is_named else claimed_name(origin, claims)
+    new_claim = NameClaim(op_type or _unclaimed(workspace, keys, origin, claims), origin)
     if new_claim not in claims:
-        # A workspace that is read-only serves all the same.
-        with (
-            suppress(OSError, PipelineError),
-            Workspace.open(workspace.location).lock("autotune").acquire(_LOCK_SECONDS),
-        ):
-            new_claim, claims = decide()
-            others = [claim for claim in claims if not _replaces(new_claim, claim)]
-            write_record(path, NameClaims(claims=[*others, new_claim]))
+        others = [claim for claim in claims if not _replaces(new_claim, claim)]
+        write_record(path, NameClaims(claims=[*others, new_claim]))
     return new_claim.op_type
 
 
-def _claimed(origin: KernelOrigin, claims: list[NameClaim]) -> str | None:
-    """Finds the name that this kernel had before, wherever it lay and whatever its code was."""
-    same_code = [
-        claim
-        for claim in claims
-        if (claim.origin.code_hash, claim.origin.variant) == (origin.code_hash, origin.variant)
-    ]
-    place = (origin.module, origin.qualname)
-    if earlier := (
-        [claim for claim in same_code if claim.origin == origin]
-        or [claim for claim in same_code if (claim.origin.module, claim.origin.qualname) == place]
-        or [claim for claim in same_code if not claim.origin.exists()]
-    ):
-        return earlier[0].op_type
-    for claim in claims:
-        if _is_edit(claim.origin, origin):
-            # A copy that was not edited goes on using the old timings.
-            copies = (
-                other for other in claims if other.op_type == claim.op_type and other != claim
-            )
-            if not any(other.origin.exists() for other in copies):
-                return claim.op_type
-    return None
+def read_claims(workspace: Workspace, key: str) -> list[NameClaim]:
+    """Reads the claims to the name in a model key."""
+    path = _claims_path(workspace, key)
+    return (read_if_intact(NameClaims, path) or NameClaims()).claims if path.is_file() else []
 
 
-def _is_edit(old: KernelOrigin, new: KernelOrigin) -> bool:
-    """Returns whether the function or a callee was edited, and not defined a second time."""
-    is_in_place = (old.file, old.qualname, old.variant) == (new.file, new.qualname, new.variant)
-    return is_in_place and (old.code == new.code or not old.exists())
+def claimed_keys(workspace: Workspace) -> list[str]:
+    return [path.stem for path in workspace.root.glob(f"autotune/*.{AUTOTUNE_FAMILY}.json")]
+
+
+def _claims_path(workspace: Workspace, key: str) -> Path:
+    return workspace.root / "autotune" / f"{key}.json"
 
 
 def _replaces(claim: NameClaim, other: NameClaim) -> bool:
     is_moved = other.op_type == claim.op_type and not other.origin.exists()
-    return is_moved or _is_edit(other.origin, claim.origin)
+    return is_moved or is_edit(other.origin, claim.origin)
 
 
 def _unclaimed(

@@ -5,7 +5,7 @@ Loading a selector through this module imports no pandas.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from kernel_pipeline.measure.families.user.space import family_size
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
+from kernel_pipeline.runtime.model_file import SUFFIX, Bars, ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.feedback import read_feedback
@@ -206,12 +206,15 @@ class ModelStore:
     def model_file(self, version: Version) -> ModelFile:
         """Returns a version's model, with the kernels that were retired or found faulty since."""
         model = self.read_model(version)
-        trained_on = [drop.name for drop in version.drops]
-        feedback = read_feedback(self.workspace, model.features.key, without=trained_on)
-        suspects = model.suspects | self.state().suspects | feedback.suspects()
-        retired = [*retired_kernels(self.workspace), *sorted(feedback.barred_kernels)]
-        failed = sorted(feedback.failed_ids())
-        return ModelFile(replace(model, suspects=suspects), version.info(), retired, failed)
+        return ModelFile(model, version.info()).under(self.bars(version, model.features.key))
+
+    def bars(self, version: Version, key: ModelKey) -> Bars:
+        feedback = read_feedback(self.workspace, key, without=[drop.name for drop in version.drops])
+        return Bars(
+            self.state().suspects | feedback.suspects(),
+            [*retired_kernels(self.workspace), *sorted(feedback.barred_kernels)],
+            sorted(feedback.failed_ids()),
+        )
 
     def selector(self, version: Version) -> Selector:
         """Returns the selector that `select` uses for this version."""

@@ -1,1 +1,1 @@
-"""A learned `triton.autotune`. Only `tuner` imports Triton, and only once a kernel is decorated."""
+"""A faster `triton.autotune`, which learns. It imports Triton only once the program has."""

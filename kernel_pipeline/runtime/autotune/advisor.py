@@ -1,6 +1,7 @@
 """Ranks a kernel's configurations by its model, and records what was timed. Never raises."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,21 +20,25 @@ from ..code_hash import (
     triton_release,
 )
 from ..columns import Columns
-from ..errors import NothingFits, PipelineError, cause_of, warn_caller
+from ..errors import NothingFits, PipelineError, cause_of, warn_safely
 from ..model import Model
 from ..names.builtin import custom_name
 from ..problems import ids_of
 from ..rules import RULED_OUT, WRONG_RESULTS
 from ..selector import Selector
-from ..values import MISSING, Value, plain_value, value_text
+from ..values import MISSING, plain_value, value_text
 from . import triton_config
 from .budget import LEAST_SCORED, Distance, configs_to_time, distance_of, is_sampled
-from .model_source import Gpu, KernelTarget, ModelSource, TuningResult
+from .journal import TuningResult
+from .kernel_call import Arguments, Gpu, KernelCall, KernelTarget
+from .model_source import ModelSource, NoModel
+from .options import Options
+from .winners import Winners
 
 Config = Any
-Arguments = Mapping[str, Any]
 _ALL = sys.maxsize
-_PLAIN_TUNING = "is tuned as Triton does"
+_NOT_SAVED = "saves nothing"
+_PLAIN_TUNING = "times every configuration"
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,8 @@ class Advice:
     """How many are worth timing. With 1, none is timed."""
     barred: list[Config] = field(default_factory=list)
     """The other configurations. One is launched only if none of `configs` runs."""
-
-
-class KernelCall(NamedTuple):
-    target: KernelTarget
-    problem: dict[str, Value]
-    by_position: dict[str, Value]
-    dtypes: list[str]
+    picks: list[Config] = field(default_factory=list)
+    """Those that the model can rank, in its order."""
 
 
 class _Timed(NamedTuple):
@@ -60,83 +60,78 @@ class _Timed(NamedTuple):
     rest_is_slower: bool
 
 
-@dataclass
 class Advisor:
-    kernel: Any
-    name: str
-    is_named: bool
-    """Whether the caller chose the name."""
-    key: Sequence[str]
-    top: int
-    source: ModelSource
-    wants_model: bool
-    triton_version: str
-    find_gpu: Callable[[], Gpu]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, tuner: Any, source: ModelSource, top: int, name: str | None, triton_version: str
+    ) -> None:
+        self.source = source
+        self.name = name or tuner.base_fn.__name__
+        self._is_named = bool(name)
+        self._tuner = tuner
+        self._top = top
+        self._triton_version = triton_version
         self._models: dict[KernelTarget, Selector | None] = {}
-        self._targets: dict[KernelTarget, KernelTarget] = {}
         self._warned: set[tuple[str, KernelTarget | None]] = set()
 
-    def advise(self, arguments: Arguments, configs: Sequence[Config]) -> Advice | None:
-        """Returns None where Triton should time them all."""
-        with self._errors_as_warnings(_PLAIN_TUNING):
-            call = self._call(arguments)
-            if self.wants_model and call.target not in self._models:
+    def describe(self, arguments: Arguments, find_gpu: Callable[[], Gpu]) -> KernelCall | None:
+        with self.errors_as_warnings(_PLAIN_TUNING):
+            keys = self._tuner.keys
+            return KernelCall.of(self.name, find_gpu(), arguments, keys, is_named=self._is_named)
+        return None
+
+    def may_bar(self, call: KernelCall | None) -> bool:
+        """Returns whether `advise` must be asked before an earlier choice is used again."""
+        with self.errors_as_warnings(_PLAIN_TUNING):
+            return call is not None and self.source.may_bar(call.target, lambda: self._origin)
+        return False
+
+    def advise(self, call: KernelCall | None, configs: Sequence[Config]) -> Advice:
+        if call and not self.source.always_times:
+            if call.target not in self._models:
                 self._models[call.target] = None
-                with self._errors_as_warnings(_PLAIN_TUNING, call.target):
+                with self.errors_as_warnings(_PLAIN_TUNING, call.target):
                     self._models[call.target] = self._model_for(call)
-            if selector := self._models.get(call.target):
-                return self._advice(selector, call, arguments, configs)
+            if selector := self._models[call.target]:
+                with self.errors_as_warnings(_PLAIN_TUNING):
+                    return self._advice(selector, call, configs)
+        return Advice(list(configs), len(configs))
+
+    def winners(self, call: KernelCall, options: Options) -> Winners | None:
+        with self.errors_as_warnings(_NOT_SAVED):
+            if journal := self.source.journal:
+                release, listed = self._triton_version, self._tuner.configs
+                return Winners.of(journal, options, call, self._origin, release, listed)
         return None
 
     def record(
-        self, arguments: Arguments, timings: Mapping[Config, float], absent: str | None = None
+        self, call: KernelCall | None, timings: Mapping[Config, float], absent: str | None = None
     ) -> None:
-        with self._errors_as_warnings("keeps no timings"):
-            target, problem, by_position, _ = self._call(arguments)
-            named: dict[str, float] = {}
-            for config, ms in timings.items():
-                name = custom_name(target.op_type, triton_config.parameters_of(vars(config)))
-                named[name] = min(ms, named.get(name, np.inf))
-            if np.isfinite(list(named.values())).any() and not triton_config.impossible_fields(
-                problem
-            ):
-                toolchain = f"triton {self.triton_version}, {self._origin.code_hash}"
-                self.source.keep(
-                    TuningResult(target, toolchain, problem, by_position, named, absent)
+        with self.errors_as_warnings(_NOT_SAVED):
+            if call and not call.is_empty and (journal := self.source.journal):
+                result = TuningResult(
+                    time.time(),
+                    call.target,
+                    self._origin,
+                    f"triton {self._triton_version}, {self._origin.code_hash}",
+                    call.problem,
+                    call.by_position | call.sizes,
+                    [(triton_config.parameters_of(vars(c)), float(t)) for c, t in timings.items()],
+                    absent,
                 )
+                self.source.before_writing()
+                journal.add_timings(result)
 
     @cached_property
     def _origin(self) -> KernelOrigin:
-        return KernelOrigin.of(self.kernel, self.key)
-
-    def _call(self, arguments: Arguments) -> KernelCall:
-        tensors = (v for v in arguments.values() if hasattr(v, "dtype") and not np.isscalar(v))
-        dtypes = triton_config.dtypes_of(tensor.dtype for tensor in tensors)
-        key = {name: arguments[name] for name in self.key if name in arguments}
-        by_position = {
-            triton_config.unnamed_key(place): value for place, value in enumerate(key.values())
-        }
-        target = KernelTarget(self.name.lower(), triton_config.main_dtype(dtypes), self.find_gpu())
-        if target not in self._targets:
-            self._targets[target] = self.source.unique_target(
-                target, self._origin, is_named=self.is_named
-            )
-        target = self._targets[target]
-        return KernelCall(
-            target,
-            triton_config.problem_of(key, dtypes),
-            triton_config.problem_of(by_position, dtypes),
-            dtypes,
-        )
+        return KernelOrigin.of(self._tuner.fn, self._tuner.keys)
 
     def _model_for(self, call: KernelCall) -> Selector:
         objections = []
         of_other_releases = []
+        is_usual = True
         for model in self.source.choices:
             try:
-                for selector in self.source.models(model, call.target):
+                for selector in self.source.models(model, call.target, lambda: self._origin):
                     if objection := self._objection(selector, call.target, call.dtypes):
                         objections.append(f"model {selector.key} {objection}")
                     elif self._other_release(selector):
@@ -145,22 +140,24 @@ class Advisor:
                         return selector
             except Exception as error:
                 objections.append(_describe(error))
+                is_usual &= isinstance(error, NoModel)
         if of_other_releases:  # it saves no timing, but what it bars stays barred
             selector = of_other_releases[0]
             cause = (
                 f"model {selector.key} is outdated: its timings are of Triton"
-                f" {self._other_release(selector)}, and this is {self.triton_version}"
+                f" {self._other_release(selector)}, and this is {self._triton_version}"
             )
-            self.warn_once(_PLAIN_TUNING, cause, call.target)
+            if self.source.expects_model:
+                self.warn_once(_PLAIN_TUNING, cause, call.target)
             return selector
-        raise PipelineError("; ".join(objections[:3]) or "no model was given")
+        raise (NoModel if is_usual else PipelineError)(
+            "; ".join(objections[:3]) or "no model was given"
+        )
 
     def _objection(self, selector: Selector, target: KernelTarget, dtypes: list[str]) -> str | None:
         device = selector.features.device
         dtype = selector.features.key.dtype
-        if device.name not in self.source.device_names(target.gpu) and not target.gpu.may_be(
-            device
-        ):
+        if not self.source.fits(target.gpu, device):
             return f"is for another device, and this is {target.gpu}"
         if dtype and dtypes and dtype not in dtypes:
             return f"is for another dtype than {target.dtype}"
@@ -176,46 +173,51 @@ class Advisor:
         """Names the Triton release of a model's newest timings, unless it is the running one."""
         toolchains = reversed(selector.file.version.record["toolchains"])
         trained = next(filter(None, map(triton_release, toolchains)), None)
-        running = triton_release(f"triton {self.triton_version}")
+        running = triton_release(f"triton {self._triton_version}")
         # A person may have written 3.6 for 3.6.0.
         return trained if trained and not f"{running}.".startswith(f"{trained}.") else None
 
-    def _advice(
-        self, selector: Selector, call: KernelCall, arguments: Arguments, configs: Sequence[Config]
-    ) -> Advice:
+    def _advice(self, selector: Selector, call: KernelCall, configs: Sequence[Config]) -> Advice:
         names = _kernel_names(selector, configs)
         candidates = selector.choose(dict.fromkeys(names))
         if not candidates.names:
             raise PipelineError(f"model {selector.key} can rank none of its configurations")
-        fields = _fields(selector, call, arguments)
+        fields = _fields(selector, call)
         barred = _barred(selector, fields, candidates)
         allowed = [name for name in dict.fromkeys(names) if name not in barred]
         if not allowed:
             raise PipelineError(f"model {selector.key} bars all of its configurations")
+        ranked: list[str] = []
         first: list[str] = []
         count = _ALL
         if fields is not None and not self._other_release(selector):
-            first, count = self._shortlist(selector, call, fields, candidates, allowed)
+            picks = selector.rank_fields(fields, candidates, None)
+            if ranked := list(picks["kernel"]):
+                first, count = self._shortlist(selector, call, fields, picks, allowed)
         places = {name: place for place, name in enumerate(dict.fromkeys([*first, *allowed]))}
         order = sorted(range(len(configs)), key=lambda n: places.get(names[n], len(places)))
         usable = [configs[n] for n in order if names[n] in places]
-        return Advice(usable, min(count, len(usable)), [configs[n] for n in order[len(usable) :]])
+        by_name = dict(zip(reversed(names), reversed(configs), strict=True))
+        return Advice(
+            usable,
+            min(count, len(usable)),
+            [configs[n] for n in order[len(usable) :]],
+            [by_name[name] for name in ranked],
+        )
 
     def _shortlist(
         self,
         selector: Selector,
         call: KernelCall,
         fields: Columns,
-        candidates: Candidates,
+        picks: Any,
         allowed: list[str],
     ) -> tuple[list[str], int]:
         """Returns the kernel names to try first, and how many of them to time."""
         model = selector.model
-        picks = selector.rank_fields(fields, candidates, None)
-        if not (ranked := list(picks["kernel"])):
-            return [], _ALL
+        ranked = list(picks["kernel"])
         distance = Distance.OUTSIDE  # an empty batch has no work worth more timings
-        if not triton_config.impossible_fields(call.problem):
+        if not call.is_empty:
             distance = distance_of(model, fields, picks["predicted_ms"][0])
         family = selector.features.key.family
         count = configs_to_time(selector.file.version.record, family, distance, len(allowed))
@@ -226,41 +228,40 @@ class Advisor:
         if not timed.isdisjoint(ranked) and (was_shortlisted or timed.issuperset(ranked[:count])):
             count = 1
         elif count >= max(len(ranked), 2) or (
-            self.source.keeps_timings and is_sampled(identity, count + len(unproven), len(allowed))
+            self.source.journal and is_sampled(identity, count + len(unproven), len(allowed))
         ):
             count = _ALL
-        return unproven + ranked, len(unproven) + max(count, self.top)
+        return unproven + ranked, len(unproven) + max(count, self._top)
 
     @contextmanager
-    def _errors_as_warnings(
+    def errors_as_warnings(
         self, outcome: str, target: KernelTarget | None = None
     ) -> Iterator[None]:
         """Keeps our errors out of the user's program, and warns once for each outcome."""
         try:
             yield
         except Exception as error:
-            self.warn_once(outcome, _describe(error), target)
+            if self.source.expects_model or not isinstance(error, NoModel):
+                self.warn_once(outcome, _describe(error), target)
 
     def warn_once(self, outcome: str, cause: str, target: KernelTarget | None = None) -> None:
         if (outcome, target) not in self._warned:
             self._warned.add((outcome, target))
-            text = f"{self.name} {outcome}: {cause}"
-            try:
-                warn_caller(text)
-            except Warning:  # the program turns warnings into errors
-                print(f"warning: {text}", file=sys.stderr)
+            warn_safely(f"{self.name} {outcome}: {cause}")
 
 
 def _describe(error: Exception) -> str:
-    is_worded = isinstance(error, OSError) or type(error).__module__.endswith(".errors")
+    is_worded = isinstance(error, OSError | NoModel) or type(error).__module__.endswith(".errors")
     return cause_of(error) if is_worded else repr(error)
 
 
-def _fields(selector: Selector, call: KernelCall, arguments: Arguments) -> Columns | None:
+def _fields(selector: Selector, call: KernelCall) -> Columns | None:
     """Reads the call as the model's problem. None if it is of a kind that the model never saw."""
     # A model of a table or a family may know arguments that are not in the key, or fewer.
     is_autotuned = selector.features.key.family == AUTOTUNE_FAMILY
-    question, matches_key = _question(selector, call, {} if is_autotuned else arguments)
+    question, matches_key = _question(
+        selector, call, call.sizes if is_autotuned else call.arguments
+    )
     if is_autotuned and not matches_key:
         return None
     try:
@@ -307,23 +308,21 @@ def _unproven(selector: Selector, allowed: list[str], ranked: list[str]) -> list
 def _question(
     selector: Selector, call: KernelCall, arguments: Arguments
 ) -> tuple[dict[str, Any], bool]:
-    """Returns the model's fields, and whether they are exactly those of the call's key."""
+    """Returns the model's fields, and whether the call has them all, and they all of its key."""
     domain = selector.model.domain
     op = selector.features.op
     field_names = domain.names(op)
-    problem = (
-        call.by_position if any(map(triton_config.is_unnamed_key, field_names)) else call.problem
-    )
-    problem = problem | dict.fromkeys(triton_config.impossible_fields(problem), 1)
+    problem = call.by_position if any(map(triton_config.is_unnamed_key, field_names)) else call.key
     values: dict[str, Any] = {}
     for offered in (arguments, problem):
         by_lower = {name.lower(): value for name, value in offered.items()}
         values |= {
             n: offered.get(n, by_lower[n.lower()]) for n in field_names if n.lower() in by_lower
         }
+    values |= dict.fromkeys(triton_config.impossible_fields(values), 1)
     present = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
     needed = {name.lower() for name in field_names if name not in (*domain.optional, *op.defaults)}
-    matches_key = needed <= set(map(str.lower, problem)) and present <= set(
+    matches_key = needed <= set(map(str.lower, values)) and present <= set(
         map(str.lower, field_names)
     )
     return {name: plain_value(value) for name, value in values.items()}, matches_key

@@ -18,12 +18,12 @@ def parameters_of(config: Mapping[str, Any]) -> dict[str, Value]:
     attributes = {**config, **config["kwargs"]}
     if attributes.get("num_ctas") == 1:
         del attributes["num_ctas"]
-    return _named({n: v for n, v in attributes.items() if n not in ("kwargs", "pre_hook")})
+    return fields_of({n: v for n, v in attributes.items() if n not in ("kwargs", "pre_hook")})
 
 
 def problem_of(key: Mapping[str, Any], dtypes: Sequence[str]) -> dict[str, Value]:
     """Returns the problem of a call. A model is for one dtype, so any mix of them is a field."""
-    fields = _named(key)
+    fields = fields_of(key)
     if len(set(dtypes)) > 1 or not fields:
         fields[MIXED_DTYPES] = "-".join(dtypes) or "absent"
     return fields
@@ -60,6 +60,7 @@ def impossible_fields(problem: Mapping[str, Value]) -> list[str]:
     ]
 
 
-def _named(values: Mapping[str, Any]) -> dict[str, Value]:
+def fields_of(values: Mapping[str, Any]) -> dict[str, Value]:
+    """Makes each argument a plain value, under a name that has no other meaning in a drop."""
     plain = ((name, plain_value(value)) for name, value in values.items())
     return {f"arg_{n}" if is_reserved(n) else n: v for n, v in plain if v is not None}
