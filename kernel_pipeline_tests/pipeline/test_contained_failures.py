@@ -1,6 +1,5 @@
 """A failure in one place must lose no timing, and stop no other work."""
 
-import errno
 import os
 import shutil
 from tempfile import TemporaryDirectory
@@ -9,12 +8,9 @@ import pytest
 
 from kernel_pipeline.defs.checks import is_blocked
 from kernel_pipeline.pipeline import comparisons
-from kernel_pipeline.pipeline.autotuning import WorkspaceModelSource
 from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.status import read_snapshot, update_report
-from kernel_pipeline.runtime.autotune.model_source import HOST, KernelTarget, TuningResult
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
-from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.exports import exports_entry
 from kernel_pipeline_tests.export.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
@@ -26,7 +22,6 @@ from kernel_pipeline_tests.support import (
     timings,
     train_versions,
 )
-from kernel_pipeline_tests.surface import unpack_workspace
 
 
 def test_a_comparison_that_fails_stops_no_report_and_is_tried_again(workspace, stored, monkeypatch):
@@ -41,19 +36,6 @@ def test_a_comparison_that_fails_stops_no_report_and_is_tried_again(workspace, s
         assert "the share is away" in update_report(workspace).read_text()
     assert "the share is away" not in update_report(workspace).read_text()
     assert read_snapshot(workspace).model(KEY).comparison.held_out
-
-
-def test_autotune_writes_to_the_real_inbox_of_a_workspace_in_an_overlay(tmp_path, monkeypatch):
-    def denied(path, **_):
-        raise OSError(errno.EACCES, "Permission denied", str(path))
-
-    monkeypatch.setattr(migrations, "FileLock", denied)
-    root = unpack_workspace(2, tmp_path)
-    source = WorkspaceModelSource(None, root)
-    target = KernelTarget("softmax", "fp32", HOST)
-    source.keep(TuningResult(target, "triton 3", {"n": 8}, {}, {"softmax_BLOCK=8": 1.0}, None))
-    assert source.workspace.overlay
-    assert len(list(root.glob("inbox/*/*/softmax/*.csv"))) == 1
 
 
 def test_a_withdrawn_header_is_set_aside_even_if_no_record_of_it_is_left(stored, monkeypatch):

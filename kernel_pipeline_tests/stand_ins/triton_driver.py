@@ -3,6 +3,7 @@
 A launch adds 1 to its first tensor, and its time follows a made-up law.
 """
 
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,15 +61,19 @@ class Driver:
         def launch(*arguments):
             by_name = dict(zip(source.fn.arg_names, arguments[9:], strict=True))
             arguments[9].value += 1
-            self.launches.append(by_name | {"num_warps": metadata.num_warps})
+            self._launch(by_name | {"num_warps": metadata.num_warps})
 
         return launch
+
+    def _launch(self, arguments):
+        self.launches.append(arguments)
 
     def skip_compiler(self, kernel):
         """Makes a jitted function launch with no compiling, for tests of many shapes or kernels."""
 
         def run(*arguments, **settings):
-            self.launches.append(dict(zip(kernel.arg_names, arguments, strict=False)) | settings)
+            if not settings.get("warmup"):
+                self._launch(dict(zip(kernel.arg_names, arguments, strict=False)) | settings)
 
         kernel.run = run
         return kernel
@@ -83,3 +88,61 @@ class Driver:
             return [ms, 0.99 * ms, 1.01 * ms]
 
         return do_bench
+
+
+class ClockedDriver(Driver):
+    """Also has events and graph capture. Like a real driver, it fails in a forked child."""
+
+    def __init__(self, target=None, disturbance=lambda _: 1):
+        super().__init__("AMD Instinct MI300X" if target else "NVIDIA H100 80GB HBM3")
+        self.is_capturing = False
+        self.flush_buffers = 0
+        self._target = target or super().get_current_target()
+        self._disturbance = disturbance
+        self._now = 0
+        self._process = os.getpid()
+        self._do_bench = super().get_benchmarker()
+
+    def _launch(self, arguments):
+        super()._launch(arguments)
+        ms = made_up_ms(*(arguments[name] for name in ("rows", "cols", "BLOCK", "num_warps")))
+        self._now += ms * self._disturbance(arguments)
+
+    def _refuse_a_fork(self):
+        if os.getpid() != self._process:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
+
+    def _synchronize(self):
+        assert not self.is_capturing, "operation not permitted when stream is capturing"
+
+    def get_current_target(self):
+        self._refuse_a_fork()
+        return self._target
+
+    def get_current_device(self):
+        self._refuse_a_fork()
+        return 0
+
+    def get_benchmarker(self):
+        return self._do_bench
+
+    def get_empty_cache_for_benchmark(self):
+        self.flush_buffers += 1
+        return Tensor()
+
+    def clear_cache(self, _):
+        self._now += 0.08
+
+    def get_device_interface(self):
+        def event(enable_timing):
+            self._synchronize()
+            made = SimpleNamespace(elapsed_time=lambda end: end.ms - made.ms)
+            made.record = lambda: setattr(made, "ms", self._now)
+            return made
+
+        return SimpleNamespace(
+            get_device_name=lambda _: self._product,
+            Event=event,
+            synchronize=self._synchronize,
+            is_current_stream_capturing=lambda: self.is_capturing,
+        )

@@ -164,5 +164,6 @@ def _contenders(timings: dict[Config, Timing], heats: dict[Config, int]) -> list
         for place, (config, heat) in enumerate(zip(order, rules, strict=True))
         if place < heat.places and ms[place] <= ms[0] * (1 + heat.margin)
     ]
-    is_decided = due == order[:1] and (len(ms) < 2 or ms[1] > ms[0] * (1 + rules[0].margin))
-    return [] if is_decided else due
+    is_alone = due == order[:1] and (len(ms) < 2 or ms[1] > ms[0] * (1 + rules[0].margin))
+    # One false reading of the clock could give a lead in the first heat.
+    return [] if is_alone and all(heats[config] for config in due) else due

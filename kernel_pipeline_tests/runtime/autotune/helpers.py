@@ -3,6 +3,7 @@
 import linecache
 from pathlib import Path
 
+from kernel_pipeline.pipeline.autotuning import collect_timings
 from kernel_pipeline_tests.runtime.autotune import kernels
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS
 from kernel_pipeline_tests.stand_ins.triton_driver import Tensor, made_up_ms
@@ -23,6 +24,17 @@ def defined(path, source, module=None):
 def edited(tmp_path, old="", new=""):
     assert old in SOURCE
     return defined(tmp_path / "edited.py", SOURCE.replace(old, new))["count"]
+
+
+def drops(workspace):
+    """Lists the inbox, as it is once the tuning processes have ended."""
+    collect_timings(workspace)
+    return sorted(workspace.inbox.rglob("*.csv"))
+
+
+def forget_winners(workspace):
+    """Leaves each choice to the model."""
+    (workspace.root / "autotune" / "winners.txt").unlink()
 
 
 def efficiency(launch):

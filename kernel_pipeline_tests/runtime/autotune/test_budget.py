@@ -14,7 +14,12 @@ from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.autotune.budget import Distance, configs_to_time
 from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.names.builtin import custom_name
-from kernel_pipeline_tests.runtime.autotune.helpers import efficiency, timings_spent
+from kernel_pipeline_tests.runtime.autotune.helpers import (
+    drops,
+    efficiency,
+    forget_winners,
+    timings_spent,
+)
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count, shapes
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import catch_up
@@ -120,11 +125,13 @@ def test_a_model_of_two_shapes_replaces_no_timing_but_on_those_two(gpu, workspac
     catch_up(workspace)
     Selector.load().save(file := tmp_path / "count.kpmodel")
     for tuned in (tuner(gpu), tuner(gpu, model=file)):
+        forget_winners(workspace)
         for shape in [*ends, *between]:
             assert timings_spent(gpu, tuned, [shape]) == [0 if shape in ends else ALL]
             assert efficiency(gpu.launches[-1]) > 0.985
     catch_up(workspace)
     assert Selector.load().record.problems == 6
+    forget_winners(workspace)
     assert timings_spent(gpu, tuner(gpu), between) == [0, 0, 0, 0]
     assert timings_spent(gpu, tuner(gpu, top=3), between) == [3, 3, 3, 3]
 
@@ -152,6 +159,7 @@ def test_a_middling_model_gains_whole_shapes_and_its_shortlists_are_in_no_figure
     version = Selector.load().record
     assert (version.problems, version.partial) == (len(SPANNING) + len(new), False)
     assert version.figures.problems == len(SPANNING) + spent.count(ALL)
+    forget_winners(workspace)
     still_middling = with_figures(Selector.load(), top_k=(0.9, 0.95, 0.99, 1))
     assert set(timings_spent(gpu, tuner(gpu, model=still_middling), new)) == {0}
 
@@ -174,7 +182,9 @@ def test_an_added_configuration_is_timed_until_enough_shapes_have_it(gpu, worksp
         tuned = tuner(gpu, configs, model=selector)
         assert timings_spent(gpu, tuned, SPANNING[:1]) == [0]
         timings_spent(gpu, tuned, [(500, 500)])
-        assert (added in tuned.timed) == is_timed
+        assert (added in getattr(tuned, "configs_timings", ())) == is_timed
+        if is_timed:
+            forget_winners(workspace)
 
 
 @pytest.fixture(scope="module")
@@ -198,7 +208,7 @@ def test_another_computation_is_timed_in_full_and_saved_with_no_warning(
     tuned = with_modes(gpu, model=with_figures(of_one_mode))
     calls = [(*SPANNING[2], *rest) for rest in (("silu", 0), ("gelu", 0), ("silu", 1), (None, 0))]
     assert timings_spent(gpu, tuned, calls) == [0, ALL, ALL, ALL]
-    assert len(list(workspace.inbox.rglob("*.csv"))) == 3
+    assert sum(len(pd.read_csv(path)) for path in drops(workspace)) == 3 * ALL
 
 
 @pytest.mark.parametrize("call", [(500, 500, "silu"), (10**6, 500, "silu"), (500, 500, "gelu")])
@@ -238,20 +248,37 @@ def test_a_value_that_few_shapes_had_is_not_covered_by_the_figure(gpu, workspace
 
 
 def test_odd_keys_neither_stop_the_pipeline_nor_mislead_the_model(gpu, workspace):
-    def advisor():
-        result = autotune(CONFIGS, KEY)(triton.jit(count.fn)).advisor
-        result.key = ["M", "N", "K", "cap"]
-        return result
+    def count(k, M, N, K, cap, rows, cols, BLOCK):
+        return
 
-    def arguments(m, cap=30.0):
-        return {"k": Tensor(), "M": m, "N": 64, "K": 64, "cap": cap, "SPLIT_K": 4}
+    def spent(*keys):
+        tuned = autotune(CONFIGS, ["M", "N", "K", "cap"])(gpu.skip_compiler(triton.jit(count)))
+        return timings_spent(gpu, tuned, [(m, 64, 64, cap, m, 64) for m, cap in keys])
 
-    writer = advisor()
-    for m, cap in [(0, 1.0), (99, np.inf), *((64 * n, 30.0) for n in range(1, 9))]:
-        timings = {c: made_up_ms(m, 64, c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS}
-        writer.record(arguments(m, cap), timings)
+    spent((0, 1.0), (99, np.inf), *((64 * n, 30.0) for n in range(1, 9)))
     catch_up(workspace)
     assert Selector.load().record.problems == 9
-    counts = [advisor().advise(arguments(*key), CONFIGS).count for key in ((99, np.inf), (200,))]
-    assert counts == [1, len(CONFIGS)]
-    assert advisor().advise(arguments(0), CONFIGS).count == len(CONFIGS)
+    forget_winners(workspace)
+    assert spent((99, np.inf), (200, 30.0), (0, 1.0)) == [0, ALL, ALL]
+
+
+def test_sizes_outside_the_key_are_learned_beside_older_timings_of_the_key_alone(gpu, workspace):
+    def tuned():
+        return autotune(CONFIGS, ["rows"])(gpu.skip_compiler(triton.jit(count.fn)))
+
+    old = table([(rows, 64) for rows in (64, 128, 256)]).drop(columns="cols")
+    old.to_csv(workspace.inbox / "old.csv", index=False)
+    sidecar = SOURCE | {"problem_columns": ["rows"], "measured_at": "2020-01-01"}
+    (workspace.inbox / "old.csv.source.yaml").write_text(str(sidecar))
+    catch_up(workspace)
+    assert timings_spent(gpu, tuned(), [(64, 64)]) == [0]
+
+    timings_spent(gpu, tuned(), SPANNING)
+    catch_up(workspace)
+    forget_winners(workspace)
+    selector = Selector.load()
+    assert set(selector.features.problem_columns) == set(KEY)
+    assert selector.record.problems > len({rows for rows, _ in SPANNING})
+    for cols in (60, 6000):
+        assert timings_spent(gpu, tuned(), [(700, cols)]) == [0]
+        assert efficiency(gpu.launches[-1]) > 0.95

@@ -1,5 +1,6 @@
 """`autotune`, through the real Triton and its compiler, on a stand-in driver."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -21,13 +22,15 @@ import triton
 
 import kernel_pipeline
 from kernel_pipeline import Selector, autotune
+from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.runtime.autotune import kernels
-from kernel_pipeline_tests.runtime.autotune.helpers import edited, efficiency
+from kernel_pipeline_tests.runtime.autotune.helpers import drops, edited, efficiency, forget_winners
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count, shapes, with_mode
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import call, catch_up, configure, model_status
+from kernel_pipeline_tests.surface import unpack_workspace
 
 MODEL = "count.fp16.h100.autotune"
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
@@ -66,16 +69,13 @@ def trained(tmp_path_factory, cache):
         for rows, cols in [(32, 32), (8192, 8192), *shapes(38, 0)]:
             tuned[(1,)](Tensor(), rows, cols)
     catch_up(workspace)
+    forget_winners(workspace)
     return workspace.root
 
 
 @pytest.fixture
 def served(trained, tmp_path):
     return Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
-
-
-def drops(workspace):
-    return sorted(workspace.inbox.rglob("*.csv"))
 
 
 def program(cache, *arguments, **environment):
@@ -95,7 +95,7 @@ def test_with_no_model_it_tunes_as_triton_does_and_keeps_every_timing(gpu, works
     stock[(1,)](Tensor(), 100, cols=3000)
     stock_launches = list(gpu.launches)
     tuned = autotune(CONFIGS, KEY)(fresh())
-    with pytest.warns(UserWarning, match=f"has no model {MODEL}") as caught:
+    with pytest.warns(UserWarning, match="has no model of it for fp16 on NVIDIA H100") as caught:
         for rows in (100, 100, 200):
             tuned[(1,)](Tensor(), rows, cols=3000)
     assert len(caught) == 1
@@ -118,6 +118,7 @@ def test_several_processes_write_at_once_and_the_next_one_uses_the_model(cache, 
     workspace = configure(Workspace.open(tmp_path / "workspace"))
     catch_up(workspace)
     assert (model_status()["key"], model_status()["problems"]) == (MODEL, 15)
+    forget_winners(workspace)
     assert program(cache, 2).communicate() == ("0 False True\n", "")
 
 
@@ -128,7 +129,7 @@ def test_with_a_model_it_compiles_and_launches_only_its_pick(gpu, served):
     assert len(kernel.device_caches[0][0]) == 1
     for rows, cols in 2 * shapes(20, seed=9):
         tuned[(1,)](Tensor(), rows, cols)
-    assert (len(gpu.launches), gpu.timed, len(drops(served))) == (41, 0, 40)
+    assert (len(gpu.launches), gpu.timed, len(drops(served))) == (41, 0, 1)
     assert np.mean(list(map(efficiency, gpu.launches))) > 0.95
     pick = Selector.load().best({"rows": rows, "cols": cols}).parameters
     assert (tuned.best_config.kwargs["BLOCK"], tuned.best_config.num_warps) == (
@@ -172,7 +173,7 @@ def test_an_error_that_is_not_the_configurations_is_raised_at_once(gpu, served, 
         tuned[grid](Tensor(), 500, 500)
     with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
         tuned[(1,)](Tensor(), 500, 500, BLOCK=64)
-    assert (len(tried), tuned.cache, len(drops(served))) == (1, {}, 40)
+    assert (len(tried), tuned.cache, len(drops(served))) == (1, {}, 1)
 
 
 def test_what_the_model_never_saw_is_timed(gpu, served):
@@ -181,10 +182,12 @@ def test_what_the_model_never_saw_is_timed(gpu, served):
     tuned[(1,)](Tensor(), 500, 500)
     assert (gpu.timed, added in tuned.configs_timings) == (2, True)
     gpu.timed = 0
-    advisor = autotune(CONFIGS, KEY)(fresh()).advisor
-    same = {"out": Tensor(), "more": Tensor(), "rows": 500, "cols": 500}
-    assert advisor.advise(same, CONFIGS).count == 1
-    assert advisor.advise(same | {"more": Tensor(dtype="torch.int8")}, CONFIGS).count >= 8
+    tuned = autotune(CONFIGS, KEY)(gpu.skip_compiler(fresh()))
+    tuned.arg_names = ["out", "rows", "cols", "more"]
+    tuned[(1,)](Tensor(), 500, 500, more=Tensor())
+    assert gpu.timed == 0
+    tuned[(1,)](Tensor(), 500, 500, more=Tensor(dtype="torch.int8"))
+    assert gpu.timed == len(CONFIGS)
 
 
 def test_threads_store_their_timings_under_their_own_shapes(gpu, workspace):
@@ -246,6 +249,7 @@ def test_another_triton_release_times_until_a_model_has_learned_from_it(
     for model in (None, file):
         with pytest.warns(UserWarning, match="its timings are of Triton .* this is 99.0.0"):
             assert spent((32, 32), model) == len(CONFIGS)
+        forget_winners(served)
     assert [decision.action for decision in catch_up(served)] == ["promoted"]
     assert Selector.load(MODEL).record.problems == 1
     assert spent((32, 32)) == spent((32, 32), [file, MODEL]) == 0
@@ -258,7 +262,7 @@ def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu,
         warnings.simplefilter("error")
         autotune(CONFIGS, KEY, workspace=tmp_path / "taken")(fresh())[(1,)](Tensor(), 9, 9)
     assert gpu.timed == len(CONFIGS)
-    assert "keeps no timings" in capsys.readouterr().err
+    assert "saves nothing" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("top", [1, 3])
@@ -353,6 +357,7 @@ def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
             assert "13 of 13 drops" in call("run", "--no-validate").out + call("status").out
         assert (model_status()["key"], model_status()["problems"]) == (MODEL, known)
         gpu.launches.clear()
+        forget_winners(workspace)
         autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), rows, cols)
         assert len(gpu.launches) == 1
         autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), 100_000, cols)
@@ -389,3 +394,15 @@ def test_a_key_that_looks_like_a_formula_is_read_back_as_it_was_given(gpu, works
     tuned = autotune(CONFIGS[:2], ["rows", "MODE"], model=False)(with_mode)
     tuned[(1,)](Tensor(), 64, 64, MODE="+bias")
     assert set(kernel_pipeline.read(drops(workspace)[0])["MODE"]) == {"+bias"}
+
+
+def test_timings_reach_the_real_inbox_of_a_workspace_in_an_overlay(gpu, tmp_path, monkeypatch):
+    def denied(path, **_):
+        raise OSError(errno.EACCES, "Permission denied", str(path))
+
+    root = unpack_workspace(2, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "FileLock", denied)
+        assert Workspace.at(root).overlay
+        autotune(CONFIGS[:2], KEY, model=False, workspace=root)(fresh())[(1,)](Tensor(), 9, 9)
+    assert [path.parent.name for path in drops(Workspace.open(root))].count("count") == 1

@@ -10,7 +10,13 @@ import triton
 
 from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.code_hash import kernel_hash
-from kernel_pipeline_tests.runtime.autotune.helpers import defined, edited, timings_spent
+from kernel_pipeline_tests.runtime.autotune.helpers import (
+    defined,
+    drops,
+    edited,
+    forget_winners,
+    timings_spent,
+)
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor
 from kernel_pipeline_tests.support import catch_up
@@ -64,15 +70,19 @@ def gpu():
     return driver
 
 
+def tune(gpu, kernel, key, **options):
+    gpu.skip_compiler(kernel)
+    autotune(CONFIGS, key, model=False, **options)(kernel)[(1,)](Tensor(), 9, 9)
+
+
 @pytest.fixture
 def name_of(gpu, workspace):
     """Returns the name under which a new process saves a kernel's timings."""
 
     def name_of(kernel, key=KEY, **options):
-        before = set(workspace.inbox.rglob("*.csv"))
-        advisor = autotune(CONFIGS, key, **options)(kernel).advisor
-        advisor.record({"out": Tensor(), "rows": 9, "cols": 9}, dict.fromkeys(CONFIGS, 1.0))
-        (drop,) = set(workspace.inbox.rglob("*.csv")) - before
+        before = set(drops(workspace))
+        tune(gpu, kernel, key, **options)
+        (drop,) = set(drops(workspace)) - before
         return drop.parent.name
 
     return name_of
@@ -112,13 +122,13 @@ def test_each_namesake_has_its_own_name_in_any_order_and_after_a_move(name_of, t
 
 def test_namesakes_that_start_at_once_get_different_names(gpu, workspace, tmp_path):
     def save(namesake):
-        advisor = autotune(CONFIGS, namesake[1])(namesake[0]).advisor
-        advisor.record({"out": Tensor(), "rows": 9, "cols": 9}, dict.fromkeys(CONFIGS, 1.0))
+        tune(gpu, *namesake)
+        drops(workspace)
 
     kernels = namesakes(tmp_path)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(save, kernels))
-    assert len({drop.parent for drop in workspace.inbox.rglob("*.csv")}) == len(kernels)
+    assert len({drop.parent for drop in drops(workspace)}) == len(kernels)
 
 
 def test_an_edit_keeps_the_name_unless_a_copy_still_has_the_old_code(name_of, tmp_path):
@@ -153,6 +163,7 @@ def test_a_namesake_discards_nothing_even_where_no_claim_is_recorded_but_an_edit
 
     def problems():
         catch_up(workspace)
+        forget_winners(workspace)
         return Selector.load("kernel.fp16.h100.autotune").record.problems
 
     spent("a.py", PLAIN, (32, 32), (900, 900))

@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-torch = pytest.importorskip("torch", reason="it needs PyTorch and a GPU")
-triton = pytest.importorskip("triton", reason="Triton comes with the gpu extra")
+pytest.importorskip("torch", reason="it needs PyTorch and a GPU")
+pytest.importorskip("triton", reason="Triton comes with the gpu extra")
+import torch
+import triton
 import triton.language as tl
 
 pytestmark = [
