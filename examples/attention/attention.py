@@ -1,4 +1,4 @@
-"""Flash attention in Triton, with a learned autotuner. It needs a GPU and PyTorch.
+"""Flash attention under stock `triton.autotune`. It needs a GPU and PyTorch.
 
 python attention.py [SHAPES [SEED]]
 """
@@ -15,8 +15,6 @@ import torch
 import triton
 import triton.language as tl
 
-import kernel_pipeline
-
 CONFIGS = [
     triton.Config({"BLOCK_M": m, "BLOCK_N": n}, num_warps=warps, num_stages=stages)
     for m, n, warps, stages in product((16, 32, 64, 128), (32, 64, 128), (2, 4, 8), (1, 2, 3))
@@ -25,7 +23,7 @@ CONFIGS = [
 SIZES = ["heads", "seqlen_q", "seqlen_k"]
 
 
-@kernel_pipeline.autotune(CONFIGS, key=[*SIZES, "HEAD_DIM", "CAUSAL"])
+@triton.autotune(CONFIGS, key=[*SIZES, "HEAD_DIM", "CAUSAL"])
 @triton.jit(do_not_specialize=SIZES)
 def attention(
     Q: tl.tensor,
