@@ -122,11 +122,12 @@ def test_two_packages_pick_as_select_does_with_numpy_alone(trained, tmp_path):
 
 def test_the_runtime_imports_numpy_and_the_standard_library_only():
     for path in Path(runtime.__file__).parent.rglob("*.py"):
+        is_tuner = path.parent.name == "autotune"
         for node in ast.walk(ast.parse(path.read_text())):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             if isinstance(node, ast.ImportFrom) and not node.level:
                 names = [node.module]
-            allowed = {"numpy", *sys.stdlib_module_names, *(["triton"] * (path.stem == "tuner"))}
+            allowed = {"numpy", *sys.stdlib_module_names, *["triton"] * is_tuner}
             assert {name.split(".")[0] for name in names} <= allowed
 
 

@@ -29,6 +29,7 @@ from ..selector import Selector
 from ..values import MISSING, plain_value, value_text
 from . import triton_config
 from .budget import LEAST_SCORED, Distance, configs_to_time, distance_of, is_sampled
+from .faults import is_interruption
 from .journal import TuningResult
 from .kernel_call import Arguments, Gpu, KernelCall, KernelTarget
 from .model_source import ModelSource, NoModel
@@ -99,8 +100,8 @@ class Advisor:
     def winners(self, call: KernelCall, options: Options) -> Winners | None:
         with self.errors_as_warnings(_NOT_SAVED):
             if journal := self.source.journal:
-                release, listed = self._triton_version, self._tuner.configs
-                return Winners.of(journal, options, call, self._origin, release, listed)
+                release = self._triton_version
+                return Winners.of(journal, options, call, self._origin, release, self._tuner)
         return None
 
     def record(
@@ -139,6 +140,8 @@ class Advisor:
                     else:
                         return selector
             except Exception as error:
+                if is_interruption(error):
+                    raise
                 objections.append(_describe(error))
                 is_usual &= isinstance(error, NoModel)
         if of_other_releases:  # it saves no timing, but what it bars stays barred
@@ -241,6 +244,8 @@ class Advisor:
         try:
             yield
         except Exception as error:
+            if is_interruption(error):
+                raise
             if self.source.expects_model or not isinstance(error, NoModel):
                 self.warn_once(outcome, _describe(error), target)
 
@@ -315,10 +320,9 @@ def _question(
     problem = call.by_position if any(map(triton_config.is_unnamed_key, field_names)) else call.key
     values: dict[str, Any] = {}
     for offered in (arguments, problem):
-        by_lower = {name.lower(): value for name, value in offered.items()}
-        values |= {
-            n: offered.get(n, by_lower[n.lower()]) for n in field_names if n.lower() in by_lower
-        }
+        by_lower = {n.lower(): value for n, value in offered.items() if n not in field_names}
+        values |= {n: by_lower[n.lower()] for n in field_names if n.lower() in by_lower}
+        values |= {n: offered[n] for n in field_names if n in offered}
     values |= dict.fromkeys(triton_config.impossible_fields(values), 1)
     present = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
     needed = {name.lower() for name in field_names if name not in (*domain.optional, *op.defaults)}

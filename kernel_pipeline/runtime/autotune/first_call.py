@@ -6,21 +6,25 @@ timing. If a choice cannot be launched, the next is tried.
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import triton
+from triton.errors import TritonError
 
 from .advisor import Advice, Advisor
+from .faults import ignoring_faults, is_interruption
 from .kernel_call import HOST, Gpu, gpu_of
 from .options import Options
 from .precompile import precompile
-from .race import Timing, is_config_failure, median_of, race, ranking
+from .race import Timing, median_of, race, ranking
+from .release import running_release
 from .summary import SUMMARY, Basis
 from .winners import Winners
 
 Config = Any
 Choice = tuple[Config, Basis]
+_FIRST_CONFIG = "takes its first configuration"
+_SKIPS_LONE_CONFIG = (3, 8)  # earlier releases time what pruning leaves alone
 
 
 class _NotCached(Exception):
@@ -52,10 +56,15 @@ class FirstCall:
         self._arguments = arguments
         self._args = args
         self._kwargs = kwargs
-        self._is_captured = _is_capturing()
-        self.can_time = not (self._is_captured or kwargs.get("warmup"))
-        self._resets = self.can_time
-        """Whether Triton would have timed here, and so have zeroed the `reset_to_zero` buffers."""
+        self.is_captured = _is_capturing()
+        is_plain = not (self.is_captured or kwargs.get("warmup"))
+        self._of_other_sizes = tuner.cache.get(key)
+        self._triton_times = is_plain and self._of_other_sizes is None
+        # Timing zeroes some kernels' buffers, which is safe only where Triton does so too.
+        has_resets = tuner.reset_to_zero or tuner.user_defined_pre_hook
+        self._can_time = self._triton_times or (is_plain and not has_resets)
+        self._resets = self._triton_times
+        """Whether Triton would have zeroed the `reset_to_zero` buffers before this launch."""
         self._failed: list[Config] = []
         self._timings: dict[Config, Timing] = {}
         self._winners: Winners | None = None
@@ -75,7 +84,7 @@ class FirstCall:
                 try:
                     result = launch(tuner, config, self._arguments, self._args, self._kwargs)
                 except Exception as error:
-                    if not is_config_failure(error):
+                    if not _is_config_failure(error):
                         raise
                     errors.append(error)
                     self._failed.append(config)
@@ -95,34 +104,43 @@ class FirstCall:
                 " and in the configurations too"
             )
         if len(configs) < 2:  # a library may pin one because a second launch would do harm
-            self._resets = False
+            self._resets &= running_release() < _SKIPS_LONE_CONFIG
             yield (configs or self._tuner.configs)[0], Basis.ONLY
             return
         self._call = call = advisor.describe(self._arguments, _current_gpu)
         advice = advisor.advise(call, configs) if advisor.may_bar(call) else None
         allowed = advice.configs if advice else configs
-        if call and not call.is_empty:
+        if call:
             self._winners = advisor.winners(call, self._options)
 
         # Each host has its own disk cache, so under `frozen` the workspace decides.
         earlier = [self._in_disk_cache(configs, allowed), self._recorded(allowed)]
         for choices in reversed(earlier) if self._options.frozen else earlier:
             yield from choices
-        self._resets = self.can_time
+        self._resets = self._triton_times
 
         advice = advice or advisor.advise(call, configs)
-        if advice.count == 1 or (advice.picks and (self._options.frozen or not self.can_time)):
+        if advice.count == 1 or (advice.picks and (self._options.frozen or not self._can_time)):
             for pick in advice.picks or advice.configs:
-                yield self._agreed(pick, allowed), Basis.MODEL
-        elif self.can_time:
+                yield self._agreed(pick, allowed) or pick, Basis.MODEL
+        elif self._can_time:
             timed = self._timed(advice, configs)
             for config in timed:
                 rivals = [] if source.always_times else allowed
-                yield self._agreed(config, rivals, is_timed=True), Basis.TIMED
-        elif self._is_captured:
+                if agreed := self._agreed(config, rivals, is_timed=True):
+                    yield agreed, Basis.TIMED
+                elif not self._options.frozen:
+                    yield config, Basis.TIMED
+                else:
+                    cause = "it is frozen, and cannot tell other ranks its winner"
+                    advisor.warn_once(_FIRST_CONFIG, cause)
+                    yield from ((first, Basis.UNTIMED) for first in allowed)
+        elif self._of_other_sizes and self._of_other_sizes in allowed:
+            yield self._of_other_sizes, Basis.FAR
+        elif self.is_captured:
             cause = "it is first called during graph capture. Call it once before the capture"
-            advisor.warn_once("takes its first configuration, untimed", cause)
-        else:
+            advisor.warn_once(_FIRST_CONFIG, cause)
+        else:  # as under Triton, a warm-up decides: its caller expects no later call to be repeated
             self._precompile(allowed)
         # If nothing ran, to launch the first again gives the caller its error.
         untried = [config for config in allowed if config not in self._timings]
@@ -143,31 +161,34 @@ class FirstCall:
 
         tuner, config = self._tuner, None
         if self._uses_disk_cache:
-            with suppress(Exception):  # a miss, or an entry that cannot be read
+            with ignoring_faults():  # a miss, or an entry that cannot be read
                 tuner.check_disk_cache(self._key, configs, miss)
                 config = tuner.cache.pop(self._key)
         if config is not None and config in allowed:
             self._resets = False
             self._tell_listener(config, cache_hit=True)
-            yield self._agreed(config, allowed), Basis.RECORDED
+            yield self._agreed(config, allowed) or config, Basis.RECORDED
 
     def _recorded(self, allowed: list[Config]) -> Iterator[Choice]:
         while self._winners and not self._advisor.source.always_times:
-            config = None
+            found = None
             with self._advisor.errors_as_warnings("cannot read its recorded winners"):
-                config = self._winners.find(self._usable(allowed), of_any_size=not self.can_time)
-            if config is None:
+                found = self._winners.find(self._usable(allowed), of_any_size=not self._can_time)
+            if found is None:
                 return
-            self._resets = self.can_time
-            yield config, Basis.RECORDED
+            self._resets = self._triton_times
+            yield found.config, Basis.FAR if found.is_far else Basis.RECORDED
 
-    def _agreed(self, config: Config, rivals: list[Config], *, is_timed: bool = False) -> Config:
-        """Records a choice that must last, and gives way if another process was sooner."""
-        if self._winners and config not in self._failed and (is_timed or self._options.frozen):
+    def _agreed(
+        self, config: Config, rivals: list[Config], *, is_timed: bool = False
+    ) -> Config | None:
+        """Records a choice that must last, and returns it, or that of a process that was sooner."""
+        must_last = self._options.frozen or (is_timed and self._call and not self._call.is_empty)
+        if self._winners and config not in self._failed and must_last:
             with self._advisor.errors_as_warnings("saves nothing"):
                 self._advisor.source.before_writing()
                 return self._winners.settle(config, self._usable(rivals), is_timed=is_timed)
-        return config
+        return None
 
     def _usable(self, configs: Sequence[Config]) -> list[Config]:
         return [config for config in configs if config not in self._failed]
@@ -193,7 +214,7 @@ class FirstCall:
         medians = {config: median_of(timing) for config, timing in self._timings.items()}
         self._advisor.record(self._call, medians, absent)
         if self._uses_disk_cache and all(config in self._timings for config in configs):
-            with suppress(Exception):  # the library asked for it, but it need not stop a launch
+            with ignoring_faults():  # the library asked for it, but it need not stop a launch
                 tuner.check_disk_cache(self._key, configs, lambda: None)
             tuner.cache.pop(self._key, None)
         self._tell_listener(order[0], cache_hit=False)
@@ -219,9 +240,16 @@ class FirstCall:
             print(f"{self._advisor.name}, with key {self._key}: {config} ({basis.value})")
 
 
+def _is_config_failure(error: Exception) -> bool:
+    """Returns whether compiling or launching failed, and not the caller or the memory."""
+    # The compiler's passes and the driver raise a plain RuntimeError, and PyTorch its subclasses.
+    is_plain = type(error) is RuntimeError and "out of memory" not in str(error)
+    return (is_plain or isinstance(error, TritonError)) and not is_interruption(error)
+
+
 def _is_capturing() -> bool:
     """Returns whether launches now go into a CUDA or HIP graph. PyTorch has one call for both."""
-    with suppress(Exception):
+    with ignoring_faults():
         device = triton.runtime.driver.active.get_device_interface()
         return bool(device.is_current_stream_capturing())
     return False

@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
@@ -15,6 +14,7 @@ import numpy as np
 from ..model_key import DeviceProperties
 from ..values import Value, plain_value
 from . import triton_config
+from .faults import ignoring_faults
 
 Arguments = Mapping[str, Any]
 ELEMENTS = "elements"
@@ -63,11 +63,11 @@ def gpu_of(driver: Any) -> Gpu:
     cus = 0
     product = ""
     # Neither call is part of every back end.
-    with suppress(Exception):
+    with ignoring_faults():
         cus = driver.utils.get_device_properties(driver.get_current_device())[
             "multiprocessor_count"
         ]
-    with suppress(Exception):
+    with ignoring_faults():
         product = driver.get_device_interface().get_device_name(driver.get_current_device())
     return Gpu(arch, int(cus), str(product))
 

@@ -23,6 +23,8 @@ import triton
 from triton.runtime.autotuner import Heuristics
 from triton.runtime.cache import get_cache_manager
 
+from .faults import ignoring_faults
+
 Job = Callable[[], Any]
 _NUMBER = struct.Struct("H")
 _MOST_JOBS = select.PIPE_BUF // _NUMBER.size  # so many fit any pipe before it is read
@@ -53,7 +55,7 @@ def precompile(
     if not isinstance(kernel, triton.JITFunction) or triton.knobs.compilation.always_compile:
         return
     if min(workers, len(configs)) > 1:
-        with suppress(Exception):
+        with ignoring_faults():
             # In a copy, since Triton leaves its mode switched on if it is interrupted.
             copy_context().run(_compile, tuner, configs, args, kwargs, workers)
 
@@ -75,7 +77,7 @@ def _compile(tuner: Any, configs: Sequence[Any], args: Any, kwargs: Any, workers
             for config in sorted(configs, key=lambda config: config.num_warps or 0):
                 if config.pre_hook and has_descriptors:  # it sets their types
                     config.pre_hook(arguments | config.all_kwargs())
-                with suppress(Exception):
+                with ignoring_faults():
                     tuner.fn.run(*args, **kwargs | {"warmup": True}, **config.all_kwargs())
             name = tuner.base_fn.__name__
             cold = []
@@ -101,7 +103,7 @@ def _is_on_disk(future: Any, name: str) -> bool:
 
 
 def _load(job: Job, future: "Future[Any]") -> None:
-    with suppress(Exception):
+    with ignoring_faults():
         future.set_result(kernel := job())
         # This builds its launcher, in about the time of a compile, while the workers go on.
         _ = kernel.run

@@ -1,25 +1,24 @@
 """Times configurations briefly, and again for longer only those that may still win.
 
 Each timing goes through the autotuner's own `_bench`, so its hooks, its subclass and its `do_bench`
-all take part. Only the driver's default benchmarker is replaced. A caller's `do_bench` that does
-its own timing is therefore called once a configuration, as under Triton.
+all take part, and it decides which errors are a configuration's. Only the driver's default
+benchmarker is replaced. A `do_bench` with its own clock is therefore called once a configuration.
 """
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import triton
-from triton.errors import TritonError
+
+from .faults import ignoring_faults
 
 Config = Any
 Timing = Any
 """What `do_bench` returns: the median and two more quantiles, or one number."""
-FAILED = [math.inf] * 3
 
 
 class _Heat(NamedTuple):
@@ -33,18 +32,10 @@ class _Heat(NamedTuple):
 _HEATS = (_Heat(2, 0.15, 8), _Heat(6, 0.04, 3), _Heat(24, 0, 0))
 _LONGEST_MS = 30  # of one heat's launches of one configuration; Triton spends 100
 _WARM_UP_FLUSHES = 50  # the device has idled while the compiler ran
-_races: dict[int, "threading.RLock"] = {}
 
 
 def median_of(timing: Timing) -> float:
     return timing[0] if hasattr(timing, "__len__") else timing
-
-
-def is_config_failure(error: Exception) -> bool:
-    """Returns whether compiling or launching failed, and not the caller or the memory."""
-    # The compiler's passes and the driver raise a plain RuntimeError, and PyTorch its subclasses.
-    is_plain = type(error) is RuntimeError and "out of memory" not in str(error)
-    return is_plain or isinstance(error, TritonError)
 
 
 class _Stopwatch:
@@ -90,7 +81,7 @@ def _short_timing(tuner: Any) -> Iterator[_Stopwatch | None]:
     """Puts the stopwatch in the benchmarker's place. Yields None if the driver has no events."""
     driver: Any = None
     stopwatch = None
-    with suppress(Exception):
+    with ignoring_faults():
         driver = triton.runtime.driver.active
         if driver.get_device_interface().Event and driver.clear_cache:
             stopwatch = _Stopwatch(driver)
@@ -126,17 +117,11 @@ def race(
             known_ms = median_of(timings.get(config, 0))
             most = _LONGEST_MS / known_ms if known_ms > 0 else math.inf
             stopwatch.launches = int(np.clip(most, _HEATS[0].launches, _HEATS[heat].launches))
-        try:
-            timings[config] = tuner._bench(*args, config=config, **kwargs)
-        except Exception as error:
-            if not is_config_failure(error):
-                raise
-            timings[config] = FAILED
+        timings[config] = tuner._bench(*args, config=config, **kwargs)
         is_brief = stopwatch is not None and not stopwatch.launches
         heats[config] = heat if is_brief else len(_HEATS) - 1
 
-    # Threads take turns, or each would time the other's launches too. A fork copies a held lock.
-    with _races.setdefault(os.getpid(), threading.RLock()), _short_timing(tuner) as stopwatch:
+    with _short_timing(tuner) as stopwatch:
         for config in configs:
             run_heat(config, 0)
             count -= math.isfinite(median_of(timings[config]))

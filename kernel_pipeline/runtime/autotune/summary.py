@@ -18,6 +18,7 @@ class Basis(Enum):
 
     TIMED = "timed"
     RECORDED = "tuned before"
+    FAR = "tuned before at far other sizes (see --by-size)"
     MODEL = "picked by a model"
     ONLY = "pruned to one configuration"
     UNTIMED = "not timed"
@@ -25,7 +26,8 @@ class Basis(Enum):
 
 @dataclass
 class _Tally:
-    kernels: set[int] = field(default_factory=set)
+    kernels: int = 0
+    counted: WeakSet[Any] = field(default_factory=WeakSet)
     keys: Counter[Basis] = field(default_factory=Counter)
     configs: int = 0
     seconds: float = 0
@@ -48,7 +50,8 @@ class Summary:
 
     def add(self, kernel: object, basis: Basis, configs: int, seconds: float) -> None:
         tally = self.tally()
-        tally.kernels.add(id(kernel))
+        tally.kernels += kernel not in tally.counted
+        tally.counted.add(kernel)
         tally.keys[basis] += 1
         tally.configs += configs
         tally.seconds += seconds
@@ -70,7 +73,7 @@ class Summary:
             if tally.keys[basis]
         )
         return (
-            f"tuned {_counted(len(tally.kernels), 'kernel')} on"
+            f"tuned {_counted(tally.kernels, 'kernel')} on"
             f" {_counted(sum(tally.keys.values()), 'key')} in {tally.seconds:.1f} s:"
             f" {', '.join(parts)}"
         )

@@ -21,6 +21,9 @@ from .summary import SUMMARY
 Config = Any
 _STATE = "kernel_pipeline_state"
 _is_decorating = ContextVar("is_decorating", default=False)
+# Threads tune in turns, or each would time the other's launches too. There is a lock for each
+# process, since a fork copies a lock that is held, but not its holder.
+_turns: dict[int, "threading.RLock"] = {}
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,7 @@ class _State:
         self.latest: dict[Any, Config] = {}
         """What we last put in `cache`, by key. Any other entry is the library's own, and stands."""
         self.provisional: dict[Any, Config] = {}
-        """What was chosen while nothing could be timed."""
-        self.locks: dict[int, Any] = {}
-        """By process, since a fork copies a lock that is held, but not its holder."""
+        """What was chosen during graph capture."""
 
     def of_size(self, tuner: Any, key: Any, slot: Any) -> Config | None:
         config = tuner.cache.get(key)
@@ -78,7 +79,7 @@ def tuned_run(stock_run: Callable[..., Any], setup: Setup | None = None) -> Call
         if state.options.by_size:
             slot = (key, bucket_of(sizes_of(_in_order(self, arguments), self.keys)))
         if (config := state.of_size(self, key, slot)) is None:
-            with state.locks.setdefault(os.getpid(), threading.RLock()):
+            with _turns.setdefault(os.getpid(), threading.RLock()):
                 if (config := state.of_size(self, key, slot)) is None:
                     return _first_call(self, state, key, slot, arguments, args, kwargs)
         return launch(self, config, arguments, args, kwargs)
@@ -96,10 +97,10 @@ def _first_call(
     call = FirstCall(
         tuner, state.advisor, state.options, key, _in_order(tuner, arguments), args, kwargs
     )
-    if not call.can_time and slot in state.provisional:
+    if call.is_captured and slot in state.provisional:
         return launch(tuner, state.provisional[slot], arguments, args, kwargs)
     config, result = call.tune_and_launch()
-    if not call.can_time:
+    if call.is_captured:
         state.provisional[slot] = config
         return result
     if slot is not key:

@@ -282,3 +282,17 @@ def test_sizes_outside_the_key_are_learned_beside_older_timings_of_the_key_alone
     for cols in (60, 6000):
         assert timings_spent(gpu, tuned(), [(700, cols)]) == [0]
         assert efficiency(gpu.launches[-1]) > 0.95
+
+
+def test_arguments_whose_names_differ_in_case_alone_are_two_fields(gpu, workspace):
+    def count(out, N, n, rows, cols, BLOCK):
+        return
+
+    def spent():
+        tuned = autotune(CONFIGS, ["N"])(gpu.skip_compiler(triton.jit(count)))
+        return timings_spent(gpu, tuned, [(size, 3 * size, 64, 64) for size in (64, 128)])
+
+    assert spent() == [ALL, ALL]
+    catch_up(workspace)
+    forget_winners(workspace)
+    assert spent() == [0, 0]

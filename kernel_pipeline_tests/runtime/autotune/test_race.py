@@ -1,6 +1,8 @@
 """How a key is tuned with no model: brief timings, and compiles on several cores."""
 
 import os
+import signal
+import threading
 from collections import Counter
 
 import numpy as np
@@ -91,13 +93,18 @@ def test_a_wrapper_of_the_default_clock_sees_each_brief_timing():
 
 
 @pytest.mark.parametrize("how", ["listed", "pruned"])
-def test_a_lone_configuration_is_launched_once_and_no_buffer_is_reset(how):
+@pytest.mark.parametrize("release", ["3.7.1", "3.8.0"])
+def test_a_lone_configuration_is_launched_once_with_the_buffer_as_under_triton(
+    how, release, monkeypatch
+):
+    monkeypatch.setattr(triton, "__version__", release)
+    value = 0 if (how, release) == ("pruned", "3.7.1") else 7
     gpu = attach()
     pruning = {"early_config_prune": lambda configs, *_, **__: configs[:1]}
     configs = CONFIGS[:1] if how == "listed" else CONFIGS
     tuned = tuner(gpu, configs, prune_configs_by=pruning, reset_to_zero=["out"])
     tuned[(1,)](out := Tensor(7), 100, 100)
-    assert (len(gpu.launches), out.value, tuned.best_config) == (1, 7, CONFIGS[0])
+    assert (len(gpu.launches), out.value, tuned.best_config) == (1, value, CONFIGS[0])
 
 
 def test_nothing_is_timed_during_capture_and_that_choice_does_not_last():
@@ -111,6 +118,44 @@ def test_nothing_is_timed_during_capture_and_that_choice_does_not_last():
     gpu.is_capturing = False
     tuned[(1,)](out, 8000, 8000)
     assert efficiency(gpu.launches[-1]) == 1
+
+
+def test_an_error_in_a_hook_is_the_callers_and_not_the_configurations():
+    def restore(*_, **__):
+        raise RuntimeError("a leaf Variable is being used in an in-place operation")
+
+    gpu = attach()
+    with pytest.raises(RuntimeError, match="leaf"):
+        tuner(gpu, post_hook=restore)[(1,)](Tensor(), 100, 100)
+    assert len(gpu.launches) == 1
+
+
+def test_after_a_warm_up_a_call_is_launched_once():
+    gpu = attach()
+    tuned = tuner(gpu)
+    triton.heuristics({})(tuned).run(Tensor(), 100, 100, grid=(1,), warmup=True)
+    tuned[(1,)](Tensor(), 100, 100)
+    assert len(gpu.launches) == 1
+
+
+def test_a_hook_may_launch_a_kernel_that_another_thread_is_about_to_tune():
+    gpu, inside = attach(), threading.Event()
+    inner = tuner(gpu)
+
+    def hook(*_, **__):
+        if not inside.is_set():
+            inside.set()
+            other.join(0.2)
+        inner[(1,)](Tensor(), 9, 9)
+
+    other = threading.Thread(target=lambda: inside.wait() and inner[(1,)](Tensor(), 9, 9))
+    outer = threading.Thread(target=tuner(gpu, pre_hook=hook)[(1,)], args=(Tensor(), 9, 9))
+    for thread in (other, outer):
+        thread.daemon = True
+        thread.start()
+    for thread in (other, outer):
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 @pytest.fixture
@@ -185,3 +230,26 @@ def test_what_the_workers_leave_undone_is_compiled_by_the_program(
     gpu = attach()
     autotune(CONFIGS[:3], KEY, model=False)(edited(tmp_path))[(1,)](Tensor(), 8000, 8000)
     assert (compiles(), len(launches_by_config(gpu))) == ([os.getpid()] * 3, 3)
+
+
+def test_a_watchdogs_exception_reaches_the_program_while_workers_compile(
+    compiles, tmp_path, monkeypatch
+):
+    def watchdog(*_):
+        raise TimeoutError
+
+    def work(*_):
+        os.read(os.pipe()[0], 1)
+
+    def waiting(_):
+        yield signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(precompile, "_work", work)
+    monkeypatch.setattr(precompile, "_numbers", waiting)
+    attach()
+    before = signal.signal(signal.SIGUSR1, watchdog)
+    try:
+        with pytest.raises(TimeoutError):
+            autotune(CONFIGS, KEY, model=False)(edited(tmp_path))[(1,)](Tensor(), 8000, 8000)
+    finally:
+        signal.signal(signal.SIGUSR1, before)

@@ -133,9 +133,53 @@ def test_the_first_length_decides_for_all_unless_sizes_are_told_apart():
     short = best(cols=60)
     assert short != best()
     assert under_exec(code)[0] == [f"{short}:raced", *[f"{short}:untimed"] * 3]
+    choices, said = under_exec(ONE_CALL)
+    assert (choices, "1 tuned before at far other sizes" in said) == ([f"{short}:untimed"], True)
     by_size = [f"{short}:untimed", RACED, UNTIMED, f"{short}:untimed"]
     assert under_exec(code, "--by-size")[0] == by_size
     assert under_exec(ONE_CALL)[0] == [UNTIMED]  # the winner of the nearest sizes
+
+
+def test_a_new_size_never_clears_what_a_kernel_has_summed():
+    code = """
+        from library import *
+        summing = triton.autotune(CONFIGS, ["rows"], reset_to_zero=["out"])(kernel())
+        summing[(1,)](Tensor(), 8000, 60)
+        summing[(1,)](out := Tensor(7), 8000, 8000)
+        print(out.value)
+    """
+    assert under_exec(code, "--by-size")[0] == ["7"]
+
+
+def test_a_winner_is_of_its_own_hook_and_clock():
+    code = """
+        from library import *
+        def slow(_): gpu._now += 1
+        hooked = [triton.Config({"BLOCK": 64}, pre_hook=hook) for hook in (slow, lambda _: None)]
+        launch(tuner=(tuner := triton.autotune(hooked, ["rows"])(kernel())))
+        assert tuner.best_config is hooked[1]
+    """
+    assert [under_exec(code)[0][0] for _ in range(2)] == ["64x4:raced", "64x4:untimed"]
+    code = """
+        from library import *
+        launch()
+        def by_block(call, quantiles): return call() or gpu.launches[-1]["BLOCK"]
+        launch(tuner=triton.autotune(CONFIGS, ["rows"], do_bench=by_block)(kernel()))
+    """
+    assert under_exec(code)[0] == [RACED, "64x1:raced"]
+
+
+def test_an_empty_call_takes_a_recorded_winner_and_records_none():
+    empty = "import library; library.Tensor.shape = (0, 8); library.launch(8000, 0)"
+    full = "import library; library.Tensor.shape = (9, 8); library.launch()"
+    choices = [under_exec(code)[0][0] for code in (empty, full, empty)]
+    assert choices == ["64x1:raced", RACED, UNTIMED]
+
+
+def test_frozen_ranks_that_cannot_record_a_winner_take_the_first_configuration(workspace):
+    (workspace.root / "autotune" / "winners.txt").mkdir(parents=True)
+    choices, said = under_exec(ONE_CALL, "--frozen")
+    assert (choices, "takes its first configuration" in said) == (["64x1:raced"], True)
 
 
 def test_a_model_picks_by_the_sizes_that_the_key_leaves_out(served):
