@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -18,6 +17,7 @@ from .faults import ignoring_faults
 
 Arguments = Mapping[str, Any]
 ELEMENTS = "elements"
+_SCALARS = (int, str, np.integer, Enum)
 _PART = re.compile(r"(mi|rtx|rx|gh|gb|[abhlvw])[0-9]{2,5}[a-z]*")
 _NO_SIZE = re.compile(r"(?i)stride|seed|offset|ptr|pointer|^ld[a-z]$")
 
@@ -129,22 +129,25 @@ def sizes_of(arguments: Arguments, key: Sequence[str]) -> dict[str, Any]:
     sizes = {}
     shape = None
     for name, value in arguments.items():
-        if isinstance(value, int | str | np.integer | Enum):
+        if isinstance(value, _SCALARS):
             if name not in key and _may_be_size(name):
-                sizes[name] = plain_value(value)
+                sizes[name] = value if type(value) is int else plain_value(value)
         elif shape is None:
             shape = getattr(value, "shape", None) or None
     if shape is not None:
-        in_key = (plain_value(arguments.get(name)) for name in key)
-        if (Counter(shape) - Counter(in_key)).keys() - {1}:
+        others = list(shape)
+        for name in key:
+            if (size := plain_value(arguments.get(name))) in others:
+                others.remove(size)
+        if math.prod(others) != 1:
             sizes[ELEMENTS] = math.prod(shape)
     return sizes
 
 
 def bucket_of(sizes: Mapping[str, Any]) -> tuple[int, ...]:
     """Rounds each size up to a power of two, and numbers those from 1. A size of 0 stays 0."""
-    numbers = (size for size in sizes.values() if isinstance(size, int))
-    return tuple((size - 1).bit_length() + 1 if size > 0 else 0 for size in numbers)
+    numbers = [size for size in sizes.values() if isinstance(size, int)]
+    return tuple([(size - 1).bit_length() + 1 if size > 0 else 0 for size in numbers])
 
 
 @lru_cache(maxsize=4096)

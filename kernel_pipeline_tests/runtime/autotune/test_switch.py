@@ -373,3 +373,11 @@ def test_a_kernel_that_dynamo_took_is_named_once():
     (line,) = under_exec(code)[1].splitlines()
     assert "torch.compile tuned count by itself" in line
     assert "torch.library.custom_op" in line
+
+
+def test_a_journal_of_workspace_format_3_is_read(workspace):
+    """The stand-in driver's timings, under Triton 3.9.0. Never make these files again."""
+    shutil.copytree(Path(__file__).with_name("journal"), workspace.root / "autotune")
+    assert under_exec(f"import triton; triton.__version__ = '3.9.0'; {ONE_CALL}")[0] == [UNTIMED]
+    catch_up(workspace)
+    assert Selector.load().best({"rows": 8000, "cols": 8000}).parameters["BLOCK"] == 4096
