@@ -10,7 +10,7 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.files import require_file
-from kernel_pipeline.common.text import counted, out_of
+from kernel_pipeline.runtime.plurals import counted, out_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar

@@ -9,8 +9,8 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.common.files import require_file
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar

@@ -20,8 +20,8 @@ from kernel_pipeline.cli.terminal import (
     width_of,
     wrapped,
 )
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.snapshot import ModelSnapshot

@@ -8,8 +8,9 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show, show_table, tell, warn
-from kernel_pipeline.common.text import agreeing, counted, csv_text, milliseconds
+from kernel_pipeline.common.text import csv_text, milliseconds
 from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.plurals import agreeing, counted
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar

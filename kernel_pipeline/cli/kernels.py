@@ -8,8 +8,8 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, show_as_it_is, tell, warn
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:
     from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet

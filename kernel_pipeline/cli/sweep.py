@@ -9,8 +9,8 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, tell_table
-from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.plurals import counted, out_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.sweeps.sweep import ChosenPairs, SweepBuilds, SweepResult

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from kernel_pipeline.common.text import counted, for_terminal, is_figure
+from kernel_pipeline.common.text import for_terminal, is_figure
 from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:
     from kernel_pipeline.runtime.files import FileKind, Guard

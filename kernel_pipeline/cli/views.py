@@ -5,9 +5,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
-from kernel_pipeline.common.text import counted, out_of, percent
+from kernel_pipeline.common.text import percent
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from kernel_pipeline.common.text import out_of
+from kernel_pipeline.runtime.plurals import out_of
 
 Warn = Callable[[str], None]
 Item = TypeVar("Item")

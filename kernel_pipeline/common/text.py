@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_PLURAL_VERBS = {"is": "are", "was": "were", "has": "have", "does": "do"}
 _ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
 
 
@@ -75,21 +74,6 @@ def efficiency_text(share: float | None, at_most: bool) -> str:
 def exact_percent(share: float) -> str:
     """Formats a share that someone set, such as a pass mark, with all its digits."""
     return f"{100 * share:.10g}%"
-
-
-def counted(number: float, noun: str, verb: str = "") -> str:
-    """Returns a number with its noun and verb, such as `1 drop` or `1,200 drops are`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'} {agreeing(number, verb)}".rstrip()
-
-
-def out_of(part: int, total: int, noun: str, verb: str = "") -> str:
-    """Returns a share with its noun and verb, such as `1 of 3 drops is`."""
-    return f"{part:,} of {counted(total, noun)} {agreeing(part, verb)}".rstrip()
-
-
-def agreeing(number: float, verb: str) -> str:
-    """Returns the form of a verb that suits the number. `verb` is the singular, such as `has`."""
-    return verb if number == 1 else _PLURAL_VERBS.get(verb, verb.removesuffix("s"))
 
 
 def figure(value: float | None) -> str:

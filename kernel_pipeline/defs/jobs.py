@@ -13,7 +13,6 @@ from pydantic import BaseModel, Field
 
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.launcher import JobLauncher
 from kernel_pipeline.defs.project import UPDATE_ALL, Project, plain_failures
 from kernel_pipeline.defs.steps import config_schema, read_options
@@ -22,6 +21,7 @@ from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.sweeps.request import SweepRequest
 from kernel_pipeline.problems.synthetic import KINDS
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.workspace.keys import one_key
 from kernel_pipeline.workspace.state import Decision
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
+from kernel_pipeline.common.text import efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
@@ -17,6 +17,7 @@ from kernel_pipeline.pipeline.workload import workload_shares
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.report.findings import sets_valid
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.workspace.ledger import IngestResult, Ledger

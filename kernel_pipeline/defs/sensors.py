@@ -8,7 +8,6 @@ from typing import Any
 
 import dagster as dg
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.history import end_dead_runs, report_failure
 from kernel_pipeline.defs.metadata import inbox_metadata
 from kernel_pipeline.defs.project import LATEST, UPDATE_ALL, Project
@@ -20,6 +19,7 @@ from kernel_pipeline.pipeline.scheduling import Due, awaited_sources
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, REPORT, STAGES, TRAIN, VALIDATE, Stage
 from kernel_pipeline.pipeline.validation.dispatch import due_again, unvalidated
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.inbox import is_mounted
 from kernel_pipeline.workspace.workspace import Workspace

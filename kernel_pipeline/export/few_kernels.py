@@ -13,11 +13,12 @@ from scipy import optimize, sparse
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
 from kernel_pipeline.common.settings import Settings, TrainingSettings
-from kernel_pipeline.common.text import counted, exact_percent
+from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.export.results import CurvePoint, Export, FolderWriter, KernelChoice
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, chunks, take
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.figures import LEAST_NOISE, has_figure

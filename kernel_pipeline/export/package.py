@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from kernel_pipeline import runtime
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 from kernel_pipeline.runtime.model_file import MODEL_KIND, SUFFIX, ModelFile
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.selector import Selector
 
 _MARKER = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.text import counted, efficiency_text
+from kernel_pipeline.common.text import efficiency_text
+from kernel_pipeline.runtime.plurals import counted
 
 FolderWriter = Callable[[Path], str | None]
 """Fills a folder, and may return a remark for the summary."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.common.text import counted, efficiency_text
+from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.benchmark_files import read_raw
 from kernel_pipeline.libraries.miopen.scratch import Scratch
@@ -26,6 +26,7 @@ from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import Value, digest

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from kernel_pipeline.common.text import out_of
 from kernel_pipeline.measure.backends import load_backend
 from kernel_pipeline.measure.backends.base import Backend, Call
 from kernel_pipeline.measure.messages import (
@@ -23,6 +22,7 @@ from kernel_pipeline.measure.messages import (
 )
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.process import serve
+from kernel_pipeline.runtime.plurals import out_of
 
 Clock = Callable[[Sequence[Call]], list[float]]
 _CONTENDER = 2.0

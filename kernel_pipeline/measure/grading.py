@@ -8,7 +8,7 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.common.text import exact_percent, out_of
+from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.measure.comparison import PickComparison
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.results import (
@@ -20,6 +20,7 @@ from kernel_pipeline.measure.results import (
     fatal_reason,
 )
 from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.runtime.plurals import out_of
 from kernel_pipeline.runtime.problems import describe
 
 

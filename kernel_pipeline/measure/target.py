@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.text import out_of
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.user.file import LABEL
 from kernel_pipeline.measure.local_devices import LocalDevice, find_gpus, find_host
@@ -15,6 +14,7 @@ from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import canonical_direction, op_by_columns
+from kernel_pipeline.runtime.plurals import out_of
 from kernel_pipeline.runtime.problems import describe
 
 _BY_SHORT_NAME = {op.short_name: op_type for op_type, op in MEASURABLE_OPS.items()}

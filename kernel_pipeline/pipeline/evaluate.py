@@ -19,7 +19,6 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.cpp.header import header_picks
 from kernel_pipeline.libraries.benchmark_files import is_benchmark
 from kernel_pipeline.libraries.workloads import read_problems
@@ -36,6 +35,7 @@ from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.questions import Question
 from kernel_pipeline.runtime.selector import Selector

@@ -9,13 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import counted, csv_text
+from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.workloads import read_workload
 from kernel_pipeline.pipeline.evaluate import Baseline, read_baseline
 from kernel_pipeline.pipeline.select import served_models
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.routing import Share, part_for_model, route
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import digest

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_naming, require_file
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.problems import tables
 from kernel_pipeline.problems.kinds import op_type_in
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.workload import LoggedCall, ProblemSetBuilder
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.delimited import find_header
 from kernel_pipeline.timings.refusal import BINARY

@@ -12,7 +12,6 @@ import numpy as np
 
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.problems.kinds import (
     BATCHED,
     CALL_COLUMNS,
@@ -26,6 +25,7 @@ from kernel_pipeline.problems.problem_set import Cell, ProblemSet, concatenate
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.names.hipblaslt import CALL_FIELDS
 from kernel_pipeline.runtime.ops import GEMM, LAYOUTS, OPS
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.timings.columns import locate
 

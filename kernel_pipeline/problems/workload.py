@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.problems.kinds import BATCHED, CALL_COLUMNS, Kind
 from kernel_pipeline.problems.problem_set import Cell, Details, ProblemSet, as_cell
 from kernel_pipeline.runtime.dtypes import pair_type
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.names.hipblaslt import call_fields
 from kernel_pipeline.runtime.ops import CONV, CONV_AXES, OPS
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.values import Value, typed
 

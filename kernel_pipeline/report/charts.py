@@ -16,9 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from kernel_pipeline.common.text import counted, figure
+from kernel_pipeline.common.text import figure
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.timings.sidecar import SearchCurve
 from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, EvaluationRecord

@@ -5,9 +5,9 @@ A check covers the whole workspace, since the graph shows only its last result.
 
 from typing import NamedTuple
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.report.status import ship_answer, unused_baselines
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
 from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Severity, Snapshot
 from kernel_pipeline.workspace.state import Decision

@@ -9,17 +9,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from kernel_pipeline.common.text import (
-    counted,
-    efficiency_text,
-    figure,
-    is_figure,
-    milliseconds,
-    percent,
-)
+from kernel_pipeline.common.text import efficiency_text, figure, is_figure, milliseconds, percent
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.report.charts import data_url, history_image, search_image
 from kernel_pipeline.report.tables import Row
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.training.evaluation_record import Result
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
-from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, out_of, percent
+from kernel_pipeline.common.text import efficiency_text, exact_percent, percent
 from kernel_pipeline.export.results import HeaderFigure
 from kernel_pipeline.measure.results import ENOUGH_PROBLEMS
 from kernel_pipeline.report.tables import held_out_efficiency, time_saved, validation_remarks
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.timings.figures import FEW_PROBLEMS
 from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation

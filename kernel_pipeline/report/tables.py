@@ -5,9 +5,10 @@ from functools import partial
 from typing import Literal
 
 from kernel_pipeline.common.hardware import HOST_PREFIX
-from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
+from kernel_pipeline.common.text import efficiency_text, figure, milliseconds
 from kernel_pipeline.export.results import CurvePoint
 from kernel_pipeline.measure.results import ProblemResult, Timed
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.training.evaluation_record import (
     BASELINE,

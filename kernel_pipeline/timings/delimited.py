@@ -20,9 +20,10 @@ from kernel_pipeline.common import limits
 from kernel_pipeline.common.limits import MIB
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
-from kernel_pipeline.common.text import agreeing, counted, from_spreadsheet, is_numbered
+from kernel_pipeline.common.text import from_spreadsheet, is_numbered
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.timings.faults import COMPLAINT, refuse_loose_complaints
 
 IsHeader = Callable[[list[str]], bool]

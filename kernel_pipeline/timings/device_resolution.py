@@ -10,8 +10,8 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, whole_numbers

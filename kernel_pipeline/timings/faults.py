@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells
 
 FAILED = "failed"

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.patterns import match_pattern
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import KEY_PARTS
 from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name, with_pattern
 from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.ops import canonical_direction, op_type_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE

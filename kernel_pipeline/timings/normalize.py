@@ -9,10 +9,10 @@ import pandas as pd
 from kernel_pipeline.common.as_gemm import complete_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.dtypes import canonical_dtype, element_bytes, output_dtype
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, Op, op_by_columns, op_for
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells, problem_fields, speeds
 from kernel_pipeline.timings.best_few import keeps_best_few
 from kernel_pipeline.timings.column_roles import set_notes_aside, warn_of_lone_rows

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.faults import FAILED, NO_TIMING, NOT_MEASURED, TOO_FAST
 from kernel_pipeline.timings.predicted_time_marker import are_predicted
 from kernel_pipeline.timings.raw import RawTable

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text

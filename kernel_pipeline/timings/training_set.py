@@ -9,12 +9,12 @@ import pandas as pd
 from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import Op, op_by_columns
+from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.sidecar import Absent

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.common.text import counted, efficiency_text, out_of
+from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.model import MeasuredPairs, MeasuredTimes, Model
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,

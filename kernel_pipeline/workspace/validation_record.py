@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, model_validator
 
-from kernel_pipeline.common.text import counted, efficiency_text
+from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.measure.results import (
     ENOUGH_PROBLEMS,
     Drift,
@@ -15,6 +15,7 @@ from kernel_pipeline.measure.results import (
     Status,
     fatal_reason,
 )
+from kernel_pipeline.runtime.plurals import counted
 
 Sample = Literal["held_out", "training", "fresh"]
 

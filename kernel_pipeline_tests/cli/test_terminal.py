@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from kernel_pipeline.cli import progress
 from kernel_pipeline.cli.terminal import table_lines
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.pipeline.stages import INGEST, run_stage
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline_tests.support import KEY, drop, timings, wait_for
 
 HEADINGS = st.lists(st.text("abc", min_size=1, max_size=10), min_size=1, max_size=3).map(" ".join)

@@ -12,9 +12,9 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.project import PARTITION_TAG, plain_failures
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.workspace.leases import (
     clear_leases,
     count_leases,

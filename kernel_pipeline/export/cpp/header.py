@@ -18,7 +18,6 @@ import numpy as np
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import RESERVED, check_namespace, identifier
 from kernel_pipeline.common.files import errors_naming, require_file
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.export import SHORT_NAMESPACE
 from kernel_pipeline.export.cpp.expressions import CppBlock, CppValue, literal
 from kernel_pipeline.export.cpp.features import HeaderEncoder
@@ -28,6 +27,7 @@ from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_file import VersionInfo
 from kernel_pipeline.runtime.ops import GEMM, Op
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import digest
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.text import counted, csv_lines
+from kernel_pipeline.common.text import csv_lines
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.aiter.timings import SWITCHES, scaling_in
 from kernel_pipeline.libraries.picks import (
@@ -34,6 +34,7 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names.aiter import fit_periods, has_complete_rules
 from kernel_pipeline.runtime.names.base import split_settings
 from kernel_pipeline.runtime.ops import GEMM, OPS
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.timings.cells import TRUE

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
-from kernel_pipeline.common.text import counted, csv_text
+from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import write_folder
@@ -20,6 +20,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.tile_engine import configurations
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names.ck.tile import dispatcher_name, split_budget
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:  # a sweep writes pairs too, and need not load these
     from kernel_pipeline.export.few_kernels import FewKernels

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries import benchmark_formats
 from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkFormats,
@@ -17,6 +16,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
 from kernel_pipeline.runtime.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks

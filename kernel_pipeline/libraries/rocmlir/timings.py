@@ -15,7 +15,6 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.hardware import bare_arch
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.benchmark_formats import BenchmarkFormats, BenchmarkReader, NoTimings
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.dtypes import canonical_dtype, element_bytes
@@ -23,6 +22,7 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.names.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.ops import canonical_direction
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.any_table import mark_cut_off, read_metrics
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks

@@ -11,7 +11,6 @@ import numpy as np
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.hardware import is_amd
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.picks import PicksRequest, RankedProblem, Tally, ranked_problems
 from kernel_pipeline.libraries.target_build import TargetFile, device_of, shipped_files
@@ -19,6 +18,7 @@ from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.timings.columns import locate, locate_first
 

@@ -12,7 +12,6 @@ from msgspec import structs
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.builds import BuildSpec
 from kernel_pipeline.measure.families.base import MeasurableFamily
 from kernel_pipeline.measure.local_devices import WORKER, LocalDevice, exclusive
@@ -39,6 +38,7 @@ from kernel_pipeline.measure.runner import (
     time_those_that_run,
 )
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.plurals import counted
 
 _MAX_HIP_THREADS = 2**32 - 1  # along one axis of a launch
 # On the host, BLAS threads that spin after the reference would disturb the timing.

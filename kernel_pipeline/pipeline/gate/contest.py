@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.evaluate import served_kernels
 from kernel_pipeline.pipeline.related import related_models
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs
@@ -19,6 +18,7 @@ from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import is_rough

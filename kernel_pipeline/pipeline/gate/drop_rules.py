@@ -12,7 +12,6 @@ import pandas as pd
 from scipy import stats
 
 from kernel_pipeline.common.settings import PromotionSettings
-from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.pipeline.gate.contest import (
     ENOUGH_TO_TRUST,
     LEAST_PROBLEMS,
@@ -24,6 +23,7 @@ from kernel_pipeline.pipeline.training_inputs import TrainingInputs
 from kernel_pipeline.runtime.errors import Damaged, some_of
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.toolchains import differ_in_version

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.gate.contest import (
     ENOUGH_TO_TRUST,
     LEAST_PROBLEMS,
@@ -20,6 +19,7 @@ from kernel_pipeline.pipeline.gate.contest import (
 )
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import is_rough
 from kernel_pipeline.timings.scoring import UNKNOWN, first_pick_efficiency

@@ -11,7 +11,6 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.libraries.workloads import read_problem_files
 from kernel_pipeline.measure.families.user.family import DEFAULT_KERNELS, UserFamily
 from kernel_pipeline.measure.messages import ProblemSpec
@@ -28,6 +27,7 @@ from kernel_pipeline.problems.tables import read_problem_flags
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.runtime.problems import ANY_VALUES
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS

@@ -10,7 +10,6 @@ import pandas as pd
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import ProblemSpec
@@ -29,6 +28,7 @@ from kernel_pipeline.report.tables import cautions
 from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from kernel_pipeline.common.text import counted, milliseconds, out_of, percent
+from kernel_pipeline.common.text import milliseconds, percent
 from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.timings.sidecar import SearchCurve
 
 _LATE_SHARE = 1 / 3

@@ -12,7 +12,6 @@ import msgspec
 from kernel_pipeline.common.devices import Catalog, record_detected
 from kernel_pipeline.common.progress import Observer, Warn, Work
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Task
@@ -25,6 +24,7 @@ from kernel_pipeline.pipeline.sweeps.summary import SearchSummary
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace.drop_writer import write_drop

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.cpp_names import identifier
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
     GEMM_DEFAULTS,
@@ -19,6 +18,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
     triple,
 )
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.plurals import counted
 
 NAME_COMMENT = "// kernel: "
 _NO_INCLUDE = "CK's builder reads one source file and follows no include, so paste this text there"

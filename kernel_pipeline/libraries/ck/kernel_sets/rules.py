@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, PositiveInt
 from kernel_pipeline.common.config import Strict, load
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings, Share
-from kernel_pipeline.common.text import agreeing, out_of
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
     Chunks,
     KernelProduct,
@@ -22,6 +21,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
 from kernel_pipeline.runtime.dtypes import BYTES
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.plurals import agreeing, out_of
 
 Faults = Iterator[tuple[str, np.ndarray]]
 MAX_LISTED = 200_000

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.benchmark_formats import BenchmarkReader, header_reader
 from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import read_metrics

@@ -15,7 +15,6 @@ from typing import Any
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.user import space
 from kernel_pipeline.measure.families.user.file import KEY_WORDS, FamilyFile
@@ -24,6 +23,7 @@ from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.code_hash import FAMILY_FILES, code_hash
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
 from kernel_pipeline.timings.columns import field_names
