@@ -6,25 +6,31 @@ timing. If a choice cannot be launched, the next is tried.
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 from triton.errors import TritonError
 
 from .advisor import Advice, Advisor
 from .faults import ignoring_faults, is_interruption
-from .kernel_call import HOST, Gpu, gpu_of
+from .kernel_call import HOST, Gpu, KernelCall, gpu_of
 from .options import Options
 from .precompile import precompile
 from .race import Timing, median_of, race, ranking
-from .release import running_release
 from .summary import SUMMARY, Basis
+from .triton_config import release_of
 from .winners import Winners
 
 Config = Any
-Choice = tuple[Config, Basis]
 _FIRST_CONFIG = "takes its first configuration"
-_SKIPS_LONE_CONFIG = (3, 8)  # earlier releases time what pruning leaves alone
+_SKIPS_LONE_CONFIG = (3, 8)  # from this release, Triton times nothing that pruning leaves alone
+
+
+class Choice(NamedTuple):
+    config: Config
+    basis: Basis
+    resets: bool = True
+    """False where Triton too would time nothing, and so zero no `reset_to_zero` buffer."""
 
 
 class _NotCached(Exception):
@@ -63,8 +69,7 @@ class FirstCall:
         # Timing zeroes some kernels' buffers, which is safe only where Triton does so too.
         has_resets = tuner.reset_to_zero or tuner.user_defined_pre_hook
         self._can_time = self._triton_times or (is_plain and not has_resets)
-        self._resets = self._triton_times
-        """Whether Triton would have zeroed the `reset_to_zero` buffers before this launch."""
+        self._call: KernelCall | None = None
         self._failed: list[Config] = []
         self._timings: dict[Config, Timing] = {}
         self._winners: Winners | None = None
@@ -75,10 +80,11 @@ class FirstCall:
         tuner.nargs = dict(zip(tuner.arg_names, self._args, strict=False))
         errors = []
         try:
-            for config, basis in self._choices(list(tuner.prune_configs(self._kwargs))):
+            for config, basis, resets in self._choices(list(tuner.prune_configs(self._kwargs))):
                 if config in self._failed:
                     continue
-                if self._resets:  # a result must not depend on how its configuration was chosen
+                # A result must not depend on how its configuration was chosen.
+                if resets and self._triton_times:
                     everything = {**self._arguments, **self._kwargs, **config.all_kwargs()}
                     tuner.pre_hook(everything, reset_only=True)
                 try:
@@ -104,8 +110,8 @@ class FirstCall:
                 " and in the configurations too"
             )
         if len(configs) < 2:  # a library may pin one because a second launch would do harm
-            self._resets &= running_release() < _SKIPS_LONE_CONFIG
-            yield (configs or self._tuner.configs)[0], Basis.ONLY
+            resets = release_of(triton.__version__) < _SKIPS_LONE_CONFIG
+            yield Choice((configs or self._tuner.configs)[0], Basis.ONLY, resets)
             return
         self._call = call = advisor.describe(self._arguments, _current_gpu)
         advice = advisor.advise(call, configs) if advisor.may_bar(call) else None
@@ -117,26 +123,25 @@ class FirstCall:
         earlier = [self._in_disk_cache(configs, allowed), self._recorded(allowed)]
         for choices in reversed(earlier) if self._options.frozen else earlier:
             yield from choices
-        self._resets = self._triton_times
 
         advice = advice or advisor.advise(call, configs)
         if advice.count == 1 or (advice.picks and (self._options.frozen or not self._can_time)):
             for pick in advice.picks or advice.configs:
-                yield self._agreed(pick, allowed) or pick, Basis.MODEL
+                yield Choice(self._agreed(pick, allowed) or pick, Basis.MODEL)
         elif self._can_time:
             timed = self._timed(advice, configs)
             for config in timed:
                 rivals = [] if source.always_times else allowed
                 if agreed := self._agreed(config, rivals, is_timed=True):
-                    yield agreed, Basis.TIMED
+                    yield Choice(agreed, Basis.TIMED)
                 elif not self._options.frozen:
-                    yield config, Basis.TIMED
+                    yield Choice(config, Basis.TIMED)
                 else:
                     cause = "it is frozen, and cannot tell other ranks its winner"
                     advisor.warn_once(_FIRST_CONFIG, cause)
-                    yield from ((first, Basis.UNTIMED) for first in allowed)
+                    yield from (Choice(first, Basis.UNTIMED) for first in allowed)
         elif self._of_other_sizes and self._of_other_sizes in allowed:
-            yield self._of_other_sizes, Basis.FAR
+            yield Choice(self._of_other_sizes, Basis.FAR)
         elif self.is_captured:
             cause = "it is first called during graph capture. Call it once before the capture"
             advisor.warn_once(_FIRST_CONFIG, cause)
@@ -144,11 +149,11 @@ class FirstCall:
             self._precompile(allowed)
         # If nothing ran, to launch the first again gives the caller its error.
         untried = [config for config in allowed if config not in self._timings]
-        yield from ((config, Basis.UNTIMED) for config in untried or allowed[:1])
+        yield from (Choice(config, Basis.UNTIMED) for config in untried or allowed[:1])
         for config in advice.barred:
             cause = f"no other runs, and {config} is retired or may give wrong results"
             advisor.warn_once("launches a barred configuration", cause)
-            yield config, Basis.UNTIMED
+            yield Choice(config, Basis.UNTIMED)
 
     @property
     def _uses_disk_cache(self) -> bool:
@@ -165,9 +170,8 @@ class FirstCall:
                 tuner.check_disk_cache(self._key, configs, miss)
                 config = tuner.cache.pop(self._key)
         if config is not None and config in allowed:
-            self._resets = False
             self._tell_listener(config, cache_hit=True)
-            yield self._agreed(config, allowed) or config, Basis.RECORDED
+            yield Choice(self._agreed(config, allowed) or config, Basis.RECORDED, resets=False)
 
     def _recorded(self, allowed: list[Config]) -> Iterator[Choice]:
         while self._winners and not self._advisor.source.always_times:
@@ -176,8 +180,7 @@ class FirstCall:
                 found = self._winners.find(self._usable(allowed), of_any_size=not self._can_time)
             if found is None:
                 return
-            self._resets = self._triton_times
-            yield found.config, Basis.FAR if found.is_far else Basis.RECORDED
+            yield Choice(found.config, Basis.FAR if found.is_far else Basis.RECORDED)
 
     def _agreed(
         self, config: Config, rivals: list[Config], *, is_timed: bool = False

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from ..errors import some_of
+from ..plurals import counted
 
 
 class Basis(Enum):
@@ -27,7 +28,7 @@ class Basis(Enum):
 @dataclass
 class _Tally:
     kernels: int = 0
-    counted: WeakSet[Any] = field(default_factory=WeakSet)
+    seen: WeakSet[Any] = field(default_factory=WeakSet)
     keys: Counter[Basis] = field(default_factory=Counter)
     configs: int = 0
     seconds: float = 0
@@ -50,8 +51,8 @@ class Summary:
 
     def add(self, kernel: object, basis: Basis, configs: int, seconds: float) -> None:
         tally = self.tally()
-        tally.kernels += kernel not in tally.counted
-        tally.counted.add(kernel)
+        tally.kernels += kernel not in tally.seen
+        tally.seen.add(kernel)
         tally.keys[basis] += 1
         tally.configs += configs
         tally.seconds += seconds
@@ -66,15 +67,15 @@ class Summary:
         tally = self.tally()
         if not (self.is_switched and tally.keys):
             return None
-        timed = f" ({_counted(tally.configs, 'configuration')})"
+        timed = f" ({counted(tally.configs, 'configuration')})"
         parts = (
             f"{tally.keys[basis]:,} {basis.value}{timed if basis is Basis.TIMED else ''}"
             for basis in Basis
             if tally.keys[basis]
         )
         return (
-            f"tuned {_counted(tally.kernels, 'kernel')} on"
-            f" {_counted(sum(tally.keys.values()), 'key')} in {tally.seconds:.1f} s:"
+            f"tuned {counted(tally.kernels, 'kernel')} on"
+            f" {counted(sum(tally.keys.values()), 'key')} in {tally.seconds:.1f} s:"
             f" {', '.join(parts)}"
         )
 
@@ -94,10 +95,6 @@ class Summary:
             f"torch.compile tuned {some_of(sorted(names))} by itself, with no model and no saved"
             " timings. To reach such a kernel, launch it inside a torch.library.custom_op"
         )
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 SUMMARY = Summary()

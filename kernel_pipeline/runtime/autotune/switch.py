@@ -9,7 +9,7 @@ import triton
 from ..errors import warn_safely
 from .model_source import InheritedSource
 from .options import Options
-from .release import running_release
+from .triton_config import release_of
 
 _OLDEST_RELEASE = (3, 6)
 _STOCK_RUN = "kernel_pipeline_replaces"
@@ -19,7 +19,7 @@ def patch_autotuner() -> None:
     """Applies the options in the environment. A later call replaces those of an earlier one."""
     if not hasattr(triton, "autotune"):  # another package has that name too
         return
-    if running_release() < _OLDEST_RELEASE:
+    if release_of(triton.__version__) < _OLDEST_RELEASE:
         release = ".".join(map(str, _OLDEST_RELEASE))
         warn_safely(f"Triton {triton.__version__} tunes by itself: kernel-pipeline needs {release}")
         return

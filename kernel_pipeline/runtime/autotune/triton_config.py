@@ -1,4 +1,4 @@
-"""Triton's configurations and tuning keys, as kernel parameters and problem fields."""
+"""Triton's configurations, tuning keys and version, as plain values. It imports no Triton."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,11 @@ from ..values import Value, plain_value
 
 MIXED_DTYPES = "dtypes"
 NOT_LAUNCHED = "it could not be compiled or launched"
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """Reads the major and minor number of `triton.__version__`."""
+    return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
 def parameters_of(config: Mapping[str, Any]) -> dict[str, Value]:

@@ -21,19 +21,13 @@ from kernel_pipeline_tests.runtime.autotune.helpers import (
     timings_spent,
 )
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count, shapes
-from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
+from kernel_pipeline_tests.stand_ins.triton_driver import Tensor, made_up_ms
 from kernel_pipeline_tests.support import catch_up
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*has no model")
 ALL = len(CONFIGS)
 SOURCE = {"op_type": "count", "dtype": "fp16", "device": "h100", "family": "autotune"}
 SPANNING = [(32, 32), (8192, 8192), *shapes(58, 0)]
-
-
-@pytest.fixture
-def gpu():
-    triton.runtime.driver.set_active(driver := Driver())
-    return driver
 
 
 def tuner(gpu, configs=CONFIGS, **options):

@@ -73,11 +73,6 @@ def trained(tmp_path_factory, cache):
     return workspace.root
 
 
-@pytest.fixture
-def served(trained, tmp_path):
-    return Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
-
-
 def program(cache, *arguments, **environment):
     folders = [Path(stand_ins.__file__).parent, *environment.pop("paths", ())]
     paths = os.pathsep.join([*map(str, folders), os.environ.get("PYTHONPATH", "")])

@@ -18,7 +18,7 @@ from kernel_pipeline_tests.runtime.autotune.helpers import (
     timings_spent,
 )
 from kernel_pipeline_tests.runtime.autotune.kernels import CONFIGS, KEY, count
-from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor
+from kernel_pipeline_tests.stand_ins.triton_driver import Tensor
 from kernel_pipeline_tests.support import catch_up
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has no model|is outdated)")
@@ -62,12 +62,6 @@ def defaulting(value):
 def guessing(value):
     return triton.heuristics({{"MODE": lambda _: value}})(defaulting(0))
 """
-
-
-@pytest.fixture
-def gpu():
-    triton.runtime.driver.set_active(driver := Driver())
-    return driver
 
 
 def tune(gpu, kernel, key, **options):

@@ -76,11 +76,6 @@ def trained(tmp_path_factory):
     return workspace.root
 
 
-@pytest.fixture
-def served(trained, tmp_path):
-    return Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
-
-
 def test_a_key_is_timed_once_in_all_processes_and_each_ends_with_one_line(workspace):
     assert finish(start([sys.executable, "-c", ONE_CALL])) == ([f"{best()}:stock"], "")
     code = "import library\nfor rows in [8000, *range(1, 30), 8000]: library.launch(rows)"
