@@ -56,6 +56,7 @@ from kernel_pipeline.workspace.workspace import Workspace
 
 _FAILURE = f"failed: {NOT_LAUNCHED}"
 _KEPT_OF_A_NAME = 32  # a model key may cut a longer name short
+_TEMPORARY = "kernel-pipeline-served-"
 _WAIT_AT_EXIT = 5
 
 
@@ -85,9 +86,19 @@ def _stored(workspace: Workspace, served: ServedModels) -> str | None:
         if not path.is_file() or path.read_bytes() != text.encode():
             write_text(path, text)
     except OSError:  # a workspace that is read-only serves all the same
-        path = Path(tempfile.mkdtemp(prefix="kernel-pipeline-"), path.name)
-        path.write_text(text)
+        path = _temporary_copy(path.name, text)
     return str(path)
+
+
+def _temporary_copy(name: str, text: str) -> Path:
+    """`exec` cannot delete a copy when its program ends, so it reuses this user's earlier one."""
+    for path in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY}*/{name}"):
+        with suppress(OSError):
+            if path.parent.lstat().st_uid == os.getuid() and path.read_bytes() == text.encode():
+                return path
+    path = Path(tempfile.mkdtemp(prefix=_TEMPORARY), name)
+    write_text(path, text)
+    return path
 
 
 def served_models(workspace: Workspace, name: str = "") -> ServedModels:

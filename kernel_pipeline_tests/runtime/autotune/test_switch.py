@@ -342,6 +342,15 @@ def test_no_fault_of_the_workspace_stops_the_program(served, fault):
     assert "Traceback" not in said
 
 
+def test_runs_that_cannot_write_the_list_of_models_share_one_temporary_copy(served, tmp_path):
+    (served.root / "autotune" / "served.json").mkdir()
+    (temporary := tmp_path / "temporary").mkdir()
+    for _ in range(2):
+        _, said = under_exec("import library; library.launch(5001)", TMPDIR=str(temporary))
+        assert said.endswith("1 picked by a model\n")
+    assert len(list(temporary.glob("*/served.json"))) == 1
+
+
 def test_arguments_status_and_signals_are_the_programs_own():
     process = start([*EXEC, "--", "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "$HOME", "--"])
     assert (process.communicate(), process.returncode) == (("--help $HOME --\n", ""), 7)
