@@ -76,6 +76,14 @@ def exact_percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
+def change_text(ratio: float) -> str:
+    """Words a new time over an old one. "Faster" is by speed, so half the time is 2× as fast."""
+    factor, word = (ratio, "slow") if ratio >= 1 else (1 / ratio, "fast")
+    if factor >= 1.995:
+        return f"{factor:.1f}× as {word}"
+    return f"{factor - 1:.{1 if factor < 1.0995 else 0}%} {word}er"
+
+
 def figure(value: float | None) -> str:
     """Formats three significant digits, with no exponent for a speed of any usual size."""
     if value is None or value != value:

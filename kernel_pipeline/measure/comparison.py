@@ -21,6 +21,7 @@ from kernel_pipeline.measure.runner import (
     map_on_runners,
 )
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.timings.noise import direction, noise_limit
 
 _FINALISTS = 4
 _DRIFT_RETRIES = 6
@@ -220,11 +221,11 @@ def confirmed_drift(
     A processor that is shared, as in any virtual machine, runs up to twice as slowly for seconds at
     a time, and a whole validation can fall in one such spell. A real change shows every time.
     """
-    allowed = np.log1p(max(settings.drift, 3 * (noise_floor or 0)))
+    allowed = np.log1p(noise_limit(noise_floor or 0, settings.drift))
 
     def has_drifted(timing: RetimedKernel) -> bool:
         is_large = abs(timing.today_ms - timing.recorded_ms) > settings.drift_least_ms
-        return is_large and abs(np.log(timing.today_ms / timing.recorded_ms)) > allowed
+        return is_large and bool(direction(np.log(timing.today_ms / timing.recorded_ms), allowed))
 
     def time_again(runner: Runner, comparison: PickComparison) -> None:
         if any(map(has_drifted, comparison.beside_record())):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from kernel_pipeline.common.hardware import HOST_PREFIX
-from kernel_pipeline.common.text import efficiency_text, figure, milliseconds
+from kernel_pipeline.common.text import change_text, efficiency_text, figure, milliseconds
 from kernel_pipeline.export.results import CurvePoint
 from kernel_pipeline.measure.results import ProblemResult, Timed
 from kernel_pipeline.runtime.plurals import counted, out_of
@@ -219,7 +219,9 @@ def _drift_remarks(validation: Validation) -> list[str]:
         differ = f"{count} from it by more than the noise"
         if drift.slower is not None:
             differ += f" ({drift.slower} slower, {drift.drifted - drift.slower} faster)"
-        if validation.device.startswith(HOST_PREFIX) and not drift.upsets:
+        differ += f", and the median one is {change_text(drift.median_ratio)}"
+        is_shared = validation.device.startswith(HOST_PREFIX)
+        if is_shared and not (drift.upsets or validation.of_other_sources):
             remarks.append(
                 f"the recorded data may be stale: {differ}. A virtual machine's cores change"
                 " speed with their host's load; on cores of your own, sweep again"

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
@@ -60,14 +61,20 @@ class _Medians(NamedTuple):
     median: np.ndarray
     repeats: np.ndarray
     spread: np.ndarray
+    deviation: np.ndarray
 
 
 _KernelsByIdentity = dict[tuple[str, str], _MergedKernel]
 """The key is a kernel's identity and, for a bare index, its toolchain."""
 
 
-def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> TrainingSet:
-    """Merges drops, which come oldest first. Only one is held in memory at a time."""
+def merge(
+    key: ModelKey, device: Device, drops: Iterable[Normalized], *, estimates: bool = True
+) -> TrainingSet:
+    """Merges drops, which come oldest first. Only one is held in memory at a time.
+
+    Without `estimates`, every time is one that was measured: none is raised for a slowdown.
+    """
     problems = []
     measurements = []
     patterns = list[str]()
@@ -77,7 +84,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     shortlists = []
     spelling: dict[str, str] = {}
     as_gemm = None
-    complete = only_winners = True
+    complete = only_winners = has_times = True
     declared_kernels = 0
     for order, drop in enumerate(drops):
         kind = kinds(drop.rows["error"])
@@ -93,6 +100,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         problems.append((ids, fields.reset_index(drop=True)))
         numbers = _kernel_numbers(rows, drop, kernels)
         measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
+        has_times &= not (rows["is_valid"] & rows["latency_ms"].isna()).any()
         patterns += filter(None, [drop.kernel_pattern])
         if drop.as_gemm:
             as_gemm = drop.as_gemm
@@ -145,11 +153,12 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
     absent = _absent(rows, fields.index, meanings, unfinished, shortlists)
     origins = pd.DataFrame({"toolchain": toolchains, "absent": absent})
-    pairs = _merge_repeats(rows, len(names), quality)
+    pairs = _merge_repeats(rows, len(names), quality, estimates=estimates)
     about = DatasetInfo(
         key=key,
         device=device,
         kernel_patterns=list(dict.fromkeys(reversed(patterns))),
+        has_times=has_times,
         as_gemm=as_gemm,
         lists_all_that_apply=complete and bool(meanings),
         later_kernels=[
@@ -158,7 +167,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         has_only_winner_lists=only_winners,
         quality=quality,
     )
-    return with_shifts(TrainingSet(about, fields, parameters, pairs, origins))
+    data = TrainingSet(about, fields, parameters, pairs, origins)
+    return with_shifts(data) if estimates else data
 
 
 def _empty(about: DatasetInfo) -> TrainingSet:
@@ -245,7 +255,9 @@ def _measurements(
     return pd.DataFrame({"problem": ids, "kernel": kernel, **columns})
 
 
-def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
+def _merge_repeats(
+    rows: pd.DataFrame, kernel_count: int, quality: Quality, *, estimates: bool
+) -> pd.DataFrame:
     """Returns the pairs, each with the median of its valid timings since its speed last changed.
 
     Disturbances only ever slow a kernel, so of two middle timings the faster is the one to believe.
@@ -291,9 +303,10 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         by_toolchain = np.ones(len(keys))
         by_toolchain[pair[counts]] = rows["slowdown"].to_numpy()[counts]
         slowdown = np.maximum(slowdown, by_toolchain)
+    slowdown = slowdown if estimates else 1.0
     quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
 
-    label, repeats, spread = _lower_medians(pair, latency, counts & ~retiming, len(keys))
+    label, repeats, spread, deviation = _lower_medians(pair, latency, counts & ~retiming, len(keys))
     last_retiming = np.full(len(keys), -1, np.int32)
     np.maximum.at(last_retiming, pair[retiming], drop[retiming])
     is_newest = retiming & (drop == last_retiming[pair])
@@ -318,6 +331,7 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
             "gflop": gflop,
             "repeats": repeats.astype(np.int32),
             "spread": spread.astype(np.float32),
+            "deviation": deviation.astype(np.float32),
             "drop": newest_drop,
             "wrong": is_wrong,
             "checked": np.bincount(pair[counts & checked], minlength=len(keys)) > 0,
@@ -332,7 +346,7 @@ def _visits(
     """Merges the chosen rows within each pass."""
     width = np.int64(night.max() + 1)
     keys, visit = np.unique(pair[chosen] * width + night[chosen], return_inverse=True)
-    middle, repeats, _ = _lower_medians(
+    middle, repeats, *_ = _lower_medians(
         visit, latency[chosen], np.ones(len(visit), bool), len(keys)
     )
     columns = {"pair": keys // width, "night": keys % width, "repeats": repeats}
@@ -342,7 +356,7 @@ def _visits(
 def _lower_medians(
     pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
 ) -> _Medians:
-    """Returns, for each pair, the lower median of its chosen rows, their count and their spread."""
+    """Returns each pair's lower median of its chosen rows, their count and their scatter."""
     pair = pair[chosen]
     latency = latency[chosen]
     counts = np.bincount(pair, minlength=size)
@@ -351,7 +365,14 @@ def _lower_medians(
     end = np.cumsum(counts)[has]
     start = end - counts[has]
     middle = np.full(size, np.inf)
-    spread = np.zeros(size)
+    spread, deviation = np.zeros((2, size))
     middle[has] = ordered[(start + end - 1) // 2]
     spread[has] = (ordered[end - 1] - ordered[start]) / middle[has]
-    return _Medians(middle, counts, spread)
+    if (is_repeated := counts > 1).any():
+        # From the quartiles, by Blom's positions of a normal sample, so that a spike has no say.
+        count, end = counts[is_repeated], np.cumsum(counts)[is_repeated]
+        outside = (count - 1) // 4
+        width = ordered[end - 1 - outside] - ordered[end - count + outside]
+        normal_width = 2 * ndtri((count - outside - 0.375) / (count + 0.25))
+        deviation[is_repeated] = width / middle[is_repeated] / normal_width
+    return _Medians(middle, counts, spread, deviation)

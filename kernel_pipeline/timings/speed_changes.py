@@ -10,17 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.spatial.distance import cdist
 
 from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.timings.noise import (
+    NEVER_NOISE,
+    beyond_chance,
+    by_problem,
+    centred,
+    chance_of,
+    deviation_of,
+    direction,
+    noise_limit,
+)
 from kernel_pipeline.timings.training_set import TrainingSet
 
-_MIN_CHANGE = 0.05  # in log time, as is the next
-_NEVER_NOISE = 0.22
+_MIN_CHANGE = 0.05  # in log time
 _SPIKE_RATES = (0.005, 0.25)
 _CHANCE = 0.01
-_MIN_KERNELS = 3
 _THROUGHOUT = 0.8
 _MIN_PROBLEMS = 5
 _MIN_NEW = 10
@@ -88,7 +95,7 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
             continue
         timed, pair, log_ms, change = pair, pair[again], log_ms[again], change[again]
         limit, spike_rate = _noise(change, problem[pair], kernel[pair])
-        moved = np.sign(change) * (np.abs(change) > limit)
+        moved = direction(change, limit)
         if _is_disturbed(moved, limit):
             continue
         # It is no lone spike if it came twice, or if the kernel moved on other problems too.
@@ -101,7 +108,7 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         slowdown[pair] = 0
         unconfirmed[pair] = np.where(lasts, 0, moved)
         shared = _shared_slowdown(change, problem[pair], kernel[pair], limit)
-        beyond_others = change - np.maximum(_by_problem(change, problem[pair], 0.25), shared)
+        beyond_others = change - np.maximum(by_problem(change, problem[pair], 0.25), shared)
         slowed = _slowed_throughout(beyond_others, kernel[pair], limit)
         if shared or slowed.size:
             added = slowed.reindex(kernel, fill_value=0).to_numpy()
@@ -121,28 +128,27 @@ def toolchain_slowdowns(older: pd.DataFrame, newest: pd.DataFrame) -> pd.Series:
     change = np.log(after / before).dropna()
     problem, kernel = (change.index.get_level_values(n).to_numpy() for n in ("problem", "kernel"))
     # A toolchain moves all kernels a little, so the typical one is the mark.
-    relative_change = change.to_numpy() - _by_problem(change.to_numpy(), problem, 0.5)
-    return np.exp(_slowed_throughout(relative_change, kernel, _NEVER_NOISE))
+    relative_change = change.to_numpy() - by_problem(change.to_numpy(), problem, 0.5)
+    return np.exp(_slowed_throughout(relative_change, kernel, NEVER_NOISE))
 
 
 def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple[float, float]:
     """Returns the change that noise explains, and the share of pairs that exceed it by chance."""
-    scatter = change - _by_problem(change, problem, 0.5)
-    scatter = np.abs(scatter - pd.Series(scatter).groupby(kernel).transform("median").to_numpy())
-    limit = float(np.clip(3 * 1.48 * np.median(scatter), _MIN_CHANGE, _NEVER_NOISE))
+    scatter = np.abs(centred(change - by_problem(change, problem, 0.5), kernel, "median"))
+    limit = min(float(noise_limit(deviation_of(scatter), _MIN_CHANGE)), NEVER_NOISE)
     return limit, float(np.clip((scatter > limit).mean(), *_SPIKE_RATES))
 
 
 def _is_disturbed(moved: np.ndarray, limit: float) -> bool:
     """Whether the machine was busy: most pairs are slower, by varying amounts, and none faster."""
-    return limit >= _NEVER_NOISE and (moved > 0).mean() > 0.5 and (moved < 0).mean() < _CHANCE
+    return limit >= NEVER_NOISE and (moved > 0).mean() > 0.5 and (moved < 0).mean() < _CHANCE
 
 
 def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray:
     """Masks the pairs of the kernels that moved more often than spikes explain."""
     tries, counts = np.bincount(kernel), np.bincount(kernel, moved)
-    beyond_chance = stats.binom.sf(counts - 1, tries, rate) * np.count_nonzero(tries) < _CHANCE
-    return ((counts > 1) & (beyond_chance | (counts == tries)))[kernel]
+    is_often = beyond_chance(counts, tries, rate, _CHANCE) | (counts == tries)
+    return ((counts > 1) & is_often)[kernel]
 
 
 def _shared_slowdown(
@@ -163,15 +169,6 @@ def _slowed_throughout(change: np.ndarray, kernel: np.ndarray, limit: float) -> 
     tries = np.bincount(kernel)
     slowed = (tries >= _MIN_PROBLEMS) & (np.bincount(kernel, change > limit) >= _THROUGHOUT * tries)
     return pd.Series(change[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()
-
-
-def _by_problem(change: np.ndarray, problem: np.ndarray, quantile: float) -> np.ndarray:
-    """Returns for each pair a quantile of its problem's changes, or 0 where those are too few."""
-    groups = pd.Series(change).groupby(problem)
-    quantiles = groups.quantile(quantile, interpolation="lower").where(
-        groups.size() >= _MIN_KERNELS
-    )
-    return quantiles.fillna(0).reindex(problem).to_numpy()
 
 
 def with_shifts(data: TrainingSet) -> TrainingSet:
@@ -242,7 +239,7 @@ def _shifts(
     change = np.ma.median(change - np.ma.median(change, axis=2, keepdims=True), axis=1)
     for kernel in np.flatnonzero(np.ma.median(change, axis=0).filled(0) > _CLEAR_SHIFT[0]):
         changes = change[:, kernel].compressed()
-        chance = stats.binom.sf((changes > 0).sum() - 1, len(changes), 0.5)
+        chance = chance_of((changes > 0).sum(), np.array(len(changes)), 0.5)
         if np.quantile(changes, 0.25) > _CLEAR_SHIFT[1] and chance < _SHIFT_CHANCE:
             slowdown[kernel] = np.median(changes)
     return slowdown

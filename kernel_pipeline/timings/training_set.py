@@ -12,7 +12,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import Op, op_by_columns
 from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.runtime.problems import describe
@@ -119,6 +119,8 @@ class DatasetInfo(BaseModel):
     key: ModelKey
     device: Device
     kernel_patterns: list[str] = []
+    has_times: bool = True
+    """False where only a speed was given, of unknown work. `latency_ms` then only ranks."""
     as_gemm: dict[str, str] | None = None
     conditions: list[str] = []
     """The conditions of the family's `where`."""
@@ -144,7 +146,8 @@ class TrainingSet:
     stands) and `checked` (its output was found right), sorted by the first two.
 
     `label_ms` leaves out re-timings of the fastest kernels, which only judge. `fastest_ms` is the
-    least of all its drops. An `estimated` time is an old one, raised by its kernel's slowdown."""
+    least of all its drops. An `estimated` time is an old one, raised by its kernel's slowdown.
+    `spread` is the range of the repeats, and `deviation` their standard deviation, as shares."""
     origins: pd.DataFrame
     """Each problem's `toolchain`, or "", and what an `absent` pair means there."""
 
@@ -163,6 +166,10 @@ class TrainingSet:
     @cached_property
     def works(self) -> np.ndarray:
         return np.isfinite(self.pairs["latency_ms"].to_numpy())
+
+    @cached_property
+    def toolchain(self) -> np.ndarray:
+        return self.origins["toolchain"].to_numpy(object)
 
     @cached_property
     def tried_count(self) -> np.ndarray:
@@ -279,6 +286,15 @@ class TrainingSet:
         return self.find_pairs(
             problems[other.problem], self.find_kernels(other.kernels.index)[other.kernel]
         )
+
+    def same_pairs(self, other: "TrainingSet") -> np.ndarray:
+        """Like `rows_of`, but a bare index is the same kernel only under the same toolchain."""
+        rows = self.rows_of(other)
+        is_index = np.array([is_bare_index(name) for name in other.kernels.index], bool)
+        if is_index.any():
+            is_renumbered = self.toolchain[self.problem[rows]] != other.toolchain[other.problem]
+            rows[is_index[other.kernel] & is_renumbered] = -1
+        return rows
 
     def without_kernels(self, names: Iterable[str]) -> "TrainingSet":
         stays = ~np.isin(np.arange(len(self.kernels)), self.find_kernels(names))

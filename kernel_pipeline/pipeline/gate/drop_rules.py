@@ -25,6 +25,7 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.noise import LEAST_COMPANY, beyond_chance, centred
 from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.toolchains import differ_in_version
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -35,7 +36,6 @@ _DROPS_REMEMBERED = 8
 _CHANCE = 0.001
 _CHANCE_OF_A_SHIFT = 0.02
 _WIDEST_SPREAD = 0.12  # of the kernels' log times under a new toolchain
-_LEAST_COMPANY = 3
 _MOST_PROBLEMS_PREDICTED = 2000
 # The shares of a kernel's pairs that may jump on a good night. A prediction is wrong more often
 # than a timing, above all for a slow kernel, which a model has little reason to learn well.
@@ -86,12 +86,9 @@ class History:
 
     def _expected(self, timings: TrainingSet) -> Expected:
         newest, fastest = np.full((2, len(timings.pairs)), np.nan)
-        toolchain = timings.origins["toolchain"].to_numpy(object)[timings.problem]
-        is_index = np.array([is_bare_index(name) for name in timings.kernels.index])[timings.kernel]
         for data in self.earlier:
-            rows = data.rows_of(timings)
-            same_build = data.origins["toolchain"].to_numpy(object)[data.problem[rows]] == toolchain
-            known = (rows >= 0) & data.works[rows] & (same_build | ~is_index)
+            rows = data.same_pairs(timings)
+            known = (rows >= 0) & data.works[rows]
             times = np.log(data.pairs[["latency_ms", "fastest_ms"]].to_numpy(float)[rows[known]])
             newest[known] = times[:, 0]
             fastest[known] = np.fmin(fastest[known], times[:, 1])
@@ -288,13 +285,13 @@ def _is_unrelated(both: np.ndarray, first: np.ndarray, second: np.ndarray) -> np
 
 def _follows_kernels(data: TrainingSet) -> bool:
     """Whether the kernel explains more of the timings than chance, by an F test on ranks."""
-    centred = _centred_ranks(_log_ms(data), data.problem)
+    ranks = _centred_ranks(_log_ms(data), data.problem)
     kernels = len(np.unique(data.kernel))
-    free = len(centred) - len(np.unique(data.problem)) - kernels + 1
-    unexplained = (_centred(centred, data.kernel, "mean") ** 2).sum()
+    free = len(ranks) - len(np.unique(data.problem)) - kernels + 1
+    unexplained = (centred(ranks, data.kernel, "mean") ** 2).sum()
     if free < 1 or unexplained == 0:
         return True
-    ratio = ((centred**2).sum() - unexplained) / (kernels - 1) / (unexplained / free)
+    ratio = ((ranks**2).sum() - unexplained) / (kernels - 1) / (unexplained / free)
     return bool(stats.f.sf(ratio, kernels - 1, free) < _CHANCE)
 
 
@@ -346,8 +343,8 @@ def lone_jump(history: History, timings: TrainingSet) -> str | None:
 def _gain(timings: TrainingSet, expected: np.ndarray) -> np.ndarray:
     """Measures each pair's gain on its expected log time, beyond its problem's median gain."""
     gain = np.where(timings.works, expected - _log_ms(timings), np.nan)
-    has_company = np.bincount(timings.problem, np.isfinite(gain))[timings.problem] >= _LEAST_COMPANY
-    return np.where(has_company, _centred(gain, timings.problem, "median"), np.nan)
+    has_company = np.bincount(timings.problem, np.isfinite(gain))[timings.problem] >= LEAST_COMPANY
+    return np.where(has_company, centred(gain, timings.problem, "median"), np.nan)
 
 
 def _gain_on_record(history: History, timings: TrainingSet, recorded: np.ndarray) -> np.ndarray:
@@ -369,7 +366,7 @@ def _gain_on_record(history: History, timings: TrainingSet, recorded: np.ndarray
 def _beyond_toolchain(timings: TrainingSet, gain: np.ndarray, limit: float) -> np.ndarray:
     """Takes out of each kernel's gain what a new toolchain explains: a shift like the others'."""
     by_kernel = pd.Series(gain).dropna().groupby(timings.kernel[np.isfinite(gain)])
-    if by_kernel.ngroups < _LEAST_COMPANY:
+    if by_kernel.ngroups < LEAST_COMPANY:
         return gain
     # The lower quartile still shows a kernel's shift if it jumped on half of the shapes.
     shift = by_kernel.quantile(0.25)
@@ -391,11 +388,9 @@ def _standing_out(
     tries = np.bincount(timings.kernel, pairs, len(timings.kernels))
     counts = np.bincount(timings.kernel, pairs & happened, len(timings.kernels))
     rates = (counts / np.maximum(tries, 1))[tries > 0]
-    typical = np.quantile(rates, 0.25, method="lower") if len(rates) > _LEAST_COMPANY else 0
+    typical = np.quantile(rates, 0.25, method="lower") if len(rates) > LEAST_COMPANY else 0
     rate = np.minimum(np.maximum(usual, min(3 * typical, 0.5)), 1)
-    return (counts >= _LEAST_COMPANY) & (
-        stats.binom.sf(counts - 1, tries, rate) * len(rates) < _CHANCE
-    )
+    return (counts >= LEAST_COMPANY) & beyond_chance(counts, tries, rate, _CHANCE)
 
 
 def lost_timings(history: History, timings: TrainingSet) -> str | None:
@@ -423,11 +418,7 @@ def lost_timings(history: History, timings: TrainingSet) -> str | None:
 
 
 def _centred_ranks(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return _centred(pd.Series(values).groupby(groups).rank(pct=True).to_numpy(), groups, "mean")
-
-
-def _centred(values: np.ndarray, groups: np.ndarray, centre: str) -> np.ndarray:
-    return values - pd.Series(values).groupby(groups).transform(centre).to_numpy()
+    return centred(pd.Series(values).groupby(groups).rank(pct=True).to_numpy(), groups, "mean")
 
 
 def _log_ms(data: TrainingSet) -> np.ndarray:
