@@ -7,9 +7,11 @@ from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
     from kernel_pipeline.api import (
+        Comparison,
         Evaluation,
         Selector,
         autotune,
+        compare,
         evaluate,
         patch_triton,
         read,
@@ -18,20 +20,20 @@ if TYPE_CHECKING:
     from kernel_pipeline.runtime.selector import Pick
 
 __all__ = [
+    "Comparison",
     "Evaluation",
     "NothingFits",
     "Pick",
     "PipelineError",
     "Selector",
     "autotune",
+    "compare",
     "evaluate",
     "patch_triton",
     "read",
     "train",
 ]
-_HOMES = {"Pick": "runtime.selector"} | dict.fromkeys(
-    ("Evaluation", "Selector", "autotune", "evaluate", "patch_triton", "read", "train"), "api"
-)
+_HOMES = dict.fromkeys(__all__, "api") | {"Pick": "runtime.selector"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The public Python API: `Selector`, `read`, `train`, `evaluate`, `autotune`, `patch_triton`.
+"""The public Python API: the names that `kernel_pipeline` exports.
 
 pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
 loads a model file and picks pays for numpy alone.
@@ -23,8 +23,10 @@ from kernel_pipeline.runtime.names import Matcher
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from kernel_pipeline.common.settings import Settings
+    from kernel_pipeline.pipeline.compare import ComparedSides
     from kernel_pipeline.pipeline.evaluate import EvaluatedModel, ScoredTable
     from kernel_pipeline.timings.sidecar import Sidecar
     from kernel_pipeline.workspace.models import ModelStore
@@ -193,6 +195,57 @@ def evaluate(
     return Evaluation(use_case.evaluate(rows, origin, request, settings, warn_caller))
 
 
+class Comparison(dict[str, Any]):
+    """What `compare --json` prints, with each problem's best times and a picture."""
+
+    def __init__(self, compared: "ComparedSides") -> None:
+        super().__init__(compared.changes.model_dump(mode="json"))
+        self._compared = compared
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """Returns each problem's fastest kernel and its time, on both sides."""
+        return self._compared.table
+
+    def plot(self, path: str | os.PathLike[str] | None = None, *, force: bool = False) -> "Figure":
+        """Draws old against new. With a `path`, it also writes the picture as PNG."""
+        from kernel_pipeline.report.change_charts import changes_figure
+
+        return _saved(changes_figure(self._compared.models), path, force)
+
+
+def compare(
+    old: "pd.DataFrame | str | os.PathLike[str]",
+    new: "pd.DataFrame | str | os.PathLike[str]",
+    workload: "pd.DataFrame | str | os.PathLike[str] | None" = None,
+    *,
+    fail_over: float | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    **source: Any,
+) -> Comparison:
+    """Finds what got slower or faster. Each side is a table, a file, a folder or a toolchain.
+
+    `fail_over` is a share such as 0.03, and the key `over_limit` names the models that pass it.
+    `source` takes a sidecar's keys.
+    """
+    from kernel_pipeline.pipeline import compare as use_case
+
+    if fail_over is not None and not (isinstance(fail_over, int | float) and 0 <= fail_over < 1):
+        raise WrongCall(f"fail_over is a share below 1, such as 0.03, not {fail_over!r}")
+    before, after = (side if isinstance(side, str) else _path_or_frame(side) for side in (old, new))
+    workloads = [] if workload is None else [_path_or_frame(workload)]
+    compared = use_case.compare(
+        before,
+        after,
+        _sidecar(source),
+        warn_caller,
+        workspace=workspace,
+        workloads=workloads,
+        limit=fail_over,
+    )
+    return Comparison(compared)
+
+
 def autotune(
     configs: Sequence[Any],
     key: Sequence[str],
@@ -245,6 +298,16 @@ def _path_or_frame(table: Any) -> "Path | pd.DataFrame":
     if isinstance(table, str | os.PathLike):
         return Path(table).expanduser()
     return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
+
+
+def _saved(figure: "Figure", path: str | os.PathLike[str] | None, force: bool) -> "Figure":
+    from kernel_pipeline.pipeline.output_kinds import write_picture
+    from kernel_pipeline.report.charts import png
+
+    if path is not None:
+        guard = Guard(force=force, way_out="force=True")
+        write_picture(Path(path).expanduser(), png(figure), guard)
+    return figure
 
 
 def _evaluated_model(

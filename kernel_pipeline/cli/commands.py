@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from kernel_pipeline.cli import (
     analyze,
+    compare,
     convert,
     decisions,
     demo,
@@ -49,6 +50,13 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
         evaluate.evaluate: ["evaluate test.csv --baseline todays_picks.csv"],
         validate.validate: ["validate --model mi300x --fresh 50"],
         status.report: ["report --output report.html"],
+    },
+    "Catch a slowdown": {
+        compare.compare: [
+            "compare main.csv branch.csv --fail-over 3% --markdown",
+            'compare "rocm 7.1" "rocm 7.2" --workload trace.json.gz',
+        ],
+        decisions.accept: ['accept --model mi300x --reason "the fix for overflows costs 4%"'],
     },
     "Measure kernels": {
         sweep.sweep: [

@@ -1,4 +1,4 @@
-"""The `promote`, `rollback` and `release` commands."""
+"""The `promote`, `rollback`, `release` and `accept` commands."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -71,6 +71,24 @@ def release(
 
     for key in promotion.release(Workspace.at(workspace), drop, reason):
         show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")
+
+
+def accept(
+    reason: Annotated[str, typer.Option("--reason", help="Why it is acceptable. It is recorded.")],
+    model: o.ModelOption = None,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Accept a slowdown, so that later files are compared with the slower times.
+
+    Without --model, it accepts those of all models.
+    """
+    from kernel_pipeline.pipeline import speed_history
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    with observing("comparing the drops"):
+        accepted = speed_history.accept(Workspace.at(workspace), model, reason)
+    for line in accepted:
+        show(f"accepted for {line}")
 
 
 def _change_served_version(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
-from kernel_pipeline.report import status, tables
+from kernel_pipeline.report import changes, status, tables
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
@@ -57,6 +57,10 @@ def show_run(result: "RunResult") -> None:
     show()
     show_decisions(result)
     show_models(result.snapshot)
+    if any(
+        model.speed_history and model.speed_history.slowdowns for model in result.snapshot.models
+    ):
+        show('\nIf a slowdown is meant, say so: `kernel-pipeline accept --reason "…"`')
     show_failures(result)
 
 
@@ -111,6 +115,7 @@ def _model_lines(model: ModelSnapshot) -> list[str]:
     else:
         ship = status.ship_answer(model)
         lines = [f"ship? {ship.answer}. {ship.reason}"]
+    lines += filter(None, [changes.speed_line(model)])
     lines += [note.text for note in status.model_notes(model)]
     lines += status.headlines(model)
     if header := status.exported_header(model):

@@ -108,12 +108,13 @@ class CkSettings(Strict):
     tolerance: dict[str, PositiveFloat]
 
 
-Event = Literal["run_failed", "drop_refused", "promotion_refused", "validation_failed"]
+Event = Literal["run_failed", "drop_refused", "promotion_refused", "validation_failed", "slowdown"]
 
 
 class UpkeepSettings(Strict):
     webhook_url: HttpUrl | None
     webhook_events: list[Event]
+    slowdown_limit: NonNegativeFloat = Field(lt=1)
     keep_versions: PositiveInt
     keep_builds_days: PositiveFloat
 

@@ -24,6 +24,13 @@ def as_one_line(name: str) -> str:
     return text.replace("\n", "\\n").replace("\r", "\\r")
 
 
+def as_code(text: str) -> str:
+    """Sets text as code in Markdown, where it makes no link, mention or markup."""
+    line = " ".join(for_terminal(text).split())
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if len(fence) > 1 or not line else f"`{line}`"
+
+
 def for_spreadsheet(cell: str) -> str:
     """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if _needs_guard(cell) else cell

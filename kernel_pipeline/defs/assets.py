@@ -246,7 +246,22 @@ def baseline(step: Step) -> dg.MaterializeResult:
     return metadata.baseline_view(step.snapshot).result()
 
 
-@asset("ship", {"html"}, deps=["baseline"], deps_on_all=["hardware_validation", "exports"])
+@asset("ship", {"pandas", "matplotlib"}, deps_on_all=["model"])
+def speed_history(step: Step) -> dg.MaterializeResult:
+    """Did anything get slower? Each model's best times, night by night."""
+    from kernel_pipeline.pipeline.speed_history import update_histories
+
+    for failure in update_histories(step.workspace, step.observer).values():
+        step.observer.warn(failure)
+    return metadata.speed_view(step.snapshot).result()
+
+
+@asset(
+    "ship",
+    {"html"},
+    deps=["baseline", "speed_history"],
+    deps_on_all=["hardware_validation", "exports"],
+)
 def report(step: Step) -> dg.MaterializeResult:
     """All models in one table, and the report: can I ship them?"""
     update_report(step.workspace)
@@ -265,5 +280,6 @@ ASSETS = [
     kernel_sets,
     exports,
     baseline,
+    speed_history,
     report,
 ]

@@ -149,6 +149,19 @@ def release(context: _JobContext, options: ReleaseOptions) -> None:
         context.log(f"{options.drop} feeds {key} again, from its next training")
 
 
+class AcceptOptions(Strict):
+    model: str | None = Field(None, description="Any part of a model key. If empty, all models.")
+    reason: str = Field("", description="Needed: why the slowdown is acceptable. It is recorded.")
+
+
+def accept(context: _JobContext, options: AcceptOptions) -> None:
+    """Accepts a slowdown, so that later drops are compared with the slower times."""
+    from kernel_pipeline.pipeline import speed_history
+
+    for line in speed_history.accept(context.project.workspace, options.model, options.reason):
+        context.log(f"accepted for {line}")
+
+
 class _Action(NamedTuple):
     do: Callable[[_JobContext, Any], None]
     options: type[BaseModel]
@@ -161,6 +174,7 @@ ACTIONS = {
     "promote": _Action(promote, PromoteOptions),
     "rollback": _Action(rollback, RollbackOptions),
     "release": _Action(release, ReleaseOptions),
+    "accept": _Action(accept, AcceptOptions),
 }
 
 

@@ -14,7 +14,7 @@ from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.workload import workload_shares
-from kernel_pipeline.report import status, tables
+from kernel_pipeline.report import changes, status, tables
 from kernel_pipeline.report.findings import sets_valid
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.plurals import counted
@@ -351,6 +351,38 @@ def baseline_view(snapshot: Snapshot) -> View:
     return View(digest(snapshot.baseline_digest, comparisons), metadata)
 
 
+def speed_view(snapshot: Snapshot) -> View:
+    models = [model for model in snapshot.models if model.speed_history]
+    if not models:
+        return empty_view("nothing to compare", "no model has two drops yet")
+
+    def metadata() -> Metadata:
+        histories = {model.key: model.speed_history for model in models if model.speed_history}
+        slow_first = sorted(models, key=lambda model: not histories[model.key].slowdowns)
+        shown = slow_first[:_DETAILED_FILES]
+        pictures = {m.key: image for m in shown if (image := m.read_speed_image())}
+        nights = [
+            _escaped({"model": model.key} | row)
+            for model in shown
+            for row in changes.night_rows(model)[:_DETAILED_FILES]
+        ]
+        return {
+            "models": table(
+                {"model": f"{model.key}: {changes.speed_line(model) or 'nothing was timed again'}"}
+                for model in slow_first
+            ),
+            **_images("best times, night by night", pictures),
+            "the newest drops": _wide_table(nights),
+            **{
+                f"{key}: best time (ms)": history.points[-1].ms
+                for key, history in histories.items()
+                if history.points
+            },
+        }
+
+    return View(digest([model.speed_digest for model in models]), metadata)
+
+
 def report_view(project: Project, snapshot: Snapshot) -> View:
     """Shows all models in one table, which no other page of the UI does."""
 
@@ -386,7 +418,9 @@ def _overview_row(model: ModelSnapshot) -> tables.Row:
         "held out": status.held_out_mean(model),
         "on hardware": tables.on_hardware(model.verdict),
         "ship?": ship.answer,
-        "why": " ".join([ship.reason, *status.headlines(model)]),
+        "why": " ".join(
+            [ship.reason, *status.headlines(model), changes.speed_line(model) or ""]
+        ).strip(),
     }
 
 

@@ -58,8 +58,8 @@ _JOBS = {
     ),
     REPORT: _StageJob(
         "publish_report",
-        "The HTML report, and the table of all models.",
-        ["report", "kernel_sets", "workload", "baseline"],
+        "Each model's speed by night, the HTML report, and the table of all models.",
+        ["report", "kernel_sets", "workload", "baseline", "speed_history"],
     ),
 }
 

@@ -112,6 +112,7 @@ def _reconcile_report(project: Project, instance: dg.DagsterInstance, snapshot: 
     if report_entry(snapshot).is_current():  # otherwise the report's job is due
         views["report"] = metadata.report_view(project, snapshot)
         views["baseline"] = metadata.baseline_view(snapshot)
+        views["speed_history"] = metadata.speed_view(snapshot)
     for asset, view in views.items():
         last = _last_materialization(instance, project.key(asset))
         tags = last.asset_materialization.tags if last and last.asset_materialization else None

@@ -147,6 +147,7 @@ def normalize_frame(
     sidecar: Sidecar,
     settings: Settings,
     carried: str = "",
+    catalog: Catalog | None = None,
 ) -> Normalized:
     """Normalizes a DataFrame. `roles` are its `Normalized.stored_roles`, or empty."""
 
@@ -156,7 +157,8 @@ def normalize_frame(
         )
 
     request = ReadRequest(Path(_FRAME_NAME), _FRAME_NAME, sidecar)
-    return _read_and_normalize(read, request, settings, Catalog.load(settings), None, carried)
+    catalog = catalog or Catalog.load(settings)
+    return _read_and_normalize(read, request, settings, catalog, None, carried)
 
 
 def read_raw(request: ReadRequest) -> RawFile:

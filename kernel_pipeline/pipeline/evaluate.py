@@ -22,9 +22,15 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.export.cpp.header import header_picks
 from kernel_pipeline.libraries.benchmark_files import is_benchmark
 from kernel_pipeline.libraries.workloads import read_problems
-from kernel_pipeline.pipeline.output_kinds import PICTURE
+from kernel_pipeline.pipeline.output_kinds import write_picture
 from kernel_pipeline.pipeline.select import read_candidates
-from kernel_pipeline.pipeline.tables import merged, read_file, read_frame, timed_by_key
+from kernel_pipeline.pipeline.tables import (
+    merged,
+    read_file,
+    read_frame,
+    timed_by_key,
+    warn_of_unreadable_rows,
+)
 from kernel_pipeline.problems.problem_set import ProblemSet, count_in
 from kernel_pipeline.problems.routing import part_for_model, read_for_model
 from kernel_pipeline.problems.tables import from_frame
@@ -120,9 +126,7 @@ class ScoredTable:
         """Writes the picture as PNG."""
         from kernel_pipeline.report.charts import evaluation_image  # a slow import
 
-        if path.suffix.lower() != ".png":
-            raise WrongCall(f"{path}: the picture is a PNG, so its name must end in .png")
-        guard.write(path, evaluation_image(self.evaluation, self.table), PICTURE)
+        write_picture(path, evaluation_image(self.evaluation, self.table), guard)
 
 
 def evaluate_in_workspace(
@@ -256,9 +260,7 @@ def read_table(
         if len(set(devices)) != 1:
             raise
         normalized = read(sidecar.over(Sidecar(device=devices[0])))
-    errors = normalized.rows["error"]
-    if len(unreadable := errors[kinds(errors) == UNREADABLE]):
-        warn(f"{counted(len(unreadable), 'row', 'is')} left out: {some_of(unreadable, 3)}")
+    warn_of_unreadable_rows(normalized, warn)
     if weight and not locate(weight, list(normalized.rows)):
         raise WrongCall(f"the table has no column {weight!r} to weight by")
     return normalized
@@ -362,6 +364,23 @@ def _column_weights(
     return weights["min"].to_numpy()
 
 
+def problem_sets(workloads: Sequence[Path | pd.DataFrame], words: list[str]) -> list[ProblemSet]:
+    return [
+        read_problems(workload, words)
+        if isinstance(workload, Path)
+        else from_frame(workload, words, "the workload")
+        for workload in workloads
+    ]
+
+
+def all_calls(problems: ProblemSet) -> ProblemSet:
+    """Adds up each problem's calls. It refuses a bad row, without which every total is wrong."""
+    count_errors = [problems.places[row] + why for row, why in problems.count_errors().items()]
+    if errors := [*problems.errors, *count_errors]:
+        raise PipelineError(some_of(errors))
+    return problems.distinct()
+
+
 def _workload_weights(
     workloads: Sequence[Path | pd.DataFrame],
     selector: Selector,
@@ -371,17 +390,9 @@ def _workload_weights(
 ) -> np.ndarray:
     """Returns the calls of the table's problems, and notes the calls that the table lacks."""
     reader = selector.reader
-    sets = [
-        read_problems(workload, reader.words)
-        if isinstance(workload, Path)
-        else from_frame(workload, reader.words, "the workload")
-        for workload in workloads
-    ]
+    sets = problem_sets(workloads, reader.words)
     problems = read_for_model(reader, sets, warn)
-    count_errors = [problems.places[row] + why for row, why in problems.count_errors().items()]
-    if errors := [*problems.errors, *count_errors]:  # without these rows, every total is wrong
-        raise PipelineError(some_of(errors))
-    calls = problems.distinct()
+    calls = all_calls(problems)
     ids = ids_of(fields, reader.op)
     lacking = ~np.isin(calls.ids, ids)
     if lacking.all():

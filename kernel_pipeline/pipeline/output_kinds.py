@@ -17,7 +17,8 @@ import yaml
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.runtime.column_names import plain
-from kernel_pipeline.runtime.files import FileKind
+from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.files import FileKind, Guard
 
 _TIME = re.compile(r"(^|_)([munµμ]s|[gt]?flops|times?|latency|runtime|duration|measured)($|_)")
 _FRACTION = re.compile(r" *[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)? *| *[0-9.,]+ ?[munµμ]?s *")
@@ -31,6 +32,12 @@ def _is_report(path: Path) -> bool:
 def _is_plot(path: Path) -> bool:
     with path.open("rb") as file:
         return bool(re.match(rb"(?s)\x89PNG.*Software\0kernel-pipeline", file.read(200)))
+
+
+def write_picture(path: Path, image: bytes, guard: Guard) -> None:
+    if path.suffix.lower() != ".png":
+        raise WrongCall(f"{path}: the picture is a PNG, so its name must end in .png")
+    guard.write(path, image, PICTURE)
 
 
 def _is_normalized(path: Path) -> bool:
@@ -108,6 +115,12 @@ SCORES = partial(
     "table of scores",
     ("weight", "oracle", "oracle ms"),
     computed=r"weight|(version|baseline|header|oracle)( .*)?",
+)
+BEST_TIMES = partial(
+    _table_kind,
+    "comparison",
+    ("model", "old kernel", "new kernel", "ratio"),
+    computed="model|calls|ratio|(old|new) (kernel|ms)",
 )
 WORKLOAD = partial(
     _table_kind, "workload", ("op_type", "variant", "dtype", "layout"), computed=".*count"

@@ -53,6 +53,7 @@ def report_entry(snapshot: Snapshot) -> CacheEntry:
     inputs = [
         status_fields(snapshot),
         histories,
+        [model.speed_digest for model in snapshot.models],
         snapshot.settings.validation.good,
         snapshot.workload_digest,
         snapshot.baseline_digest,
@@ -61,8 +62,10 @@ def report_entry(snapshot: Snapshot) -> CacheEntry:
 
 
 def update_report(workspace: Workspace) -> Path:
-    """Brings the comparisons and the report up to date, and returns the report's path."""
-    failures = update_comparisons(workspace)
+    """Brings comparisons, histories and the report up to date, and returns the report's path."""
+    from kernel_pipeline.pipeline.speed_history import update_histories  # `status` does without it
+
+    failures = [*update_comparisons(workspace), *update_histories(workspace).values()]
     snapshot = read_snapshot(workspace)
 
     def write(folder: Path) -> None:

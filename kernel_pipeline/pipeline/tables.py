@@ -17,8 +17,10 @@ from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.column_roles import with_settled_roles
 from kernel_pipeline.timings.device_resolution import DeviceUnknown, sidecar_for
+from kernel_pipeline.timings.faults import UNREADABLE, kinds
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
 from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.timings.merge import merge
@@ -34,10 +36,15 @@ from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def read_file(
-    path: Path, sidecar: Sidecar, settings: Settings, warn: Warn, **options: Any
+    path: Path,
+    sidecar: Sidecar,
+    settings: Settings,
+    warn: Warn,
+    catalog: Catalog | None = None,
+    **options: Any,
 ) -> Normalized:
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
-    catalog = Catalog.load(settings)
+    catalog = catalog or Catalog.load(settings)
     tables = []
     for file, _, flags in files_of(path, sidecar, catalog, warn):
         with errors_naming(file):
@@ -49,7 +56,12 @@ def read_file(
 
 
 def read_frame(
-    frame: pd.DataFrame, sidecar: Sidecar, settings: Settings, warn: Warn, carried: str = ""
+    frame: pd.DataFrame,
+    sidecar: Sidecar,
+    settings: Settings,
+    warn: Warn,
+    carried: str = "",
+    catalog: Catalog | None = None,
 ) -> Normalized:
     """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
@@ -73,7 +85,7 @@ def read_frame(
             )
     stored_roles = Normalized(frame, **roles).stored_roles() if has_roles else {}
     try:
-        table = normalize_frame(frame, stored_roles, sidecar, settings, carried)
+        table = normalize_frame(frame, stored_roles, sidecar, settings, carried, catalog)
     except DeviceUnknown:
         raise DeviceUnknown("the table's device is not known: pass device=") from None
     except (PipelineError, pa.ArrowException, ValueError) as error:
@@ -87,6 +99,12 @@ def read_frame(
     for warning in table.warnings:
         warn(warning)
     return table
+
+
+def warn_of_unreadable_rows(table: Normalized, warn: Warn) -> None:
+    errors = table.rows["error"]
+    if len(unreadable := errors[kinds(errors) == UNREADABLE]):
+        warn(f"{counted(len(unreadable), 'row', 'is')} left out: {some_of(unreadable, 3)}")
 
 
 def _joined(names: list[str], more: Sequence[str] | None) -> list[str]:

@@ -29,7 +29,7 @@ from kernel_pipeline.timings.suspects import (
 )
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
-from kernel_pipeline.workspace.ledger import IngestResult
+from kernel_pipeline.workspace.ledger import drops_in_order
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.training_sets import gather, stored_training_set
 from kernel_pipeline.workspace.workspace import Workspace
@@ -115,7 +115,7 @@ class _InputsReader:
         state = self.workspace.model(key).state()
         corrections = self.ledger.corrections(state.quarantined)
         left_out_ids = {*corrections, *state.quarantined}
-        all_drops = _in_order(key, results)
+        all_drops = drops_in_order(key, results)
         drops = _usable_drops([drop for drop in all_drops if drop.id not in left_out_ids])
         device = self.catalog.find(model_key.device)
         if device is None or not any(drop.valid_rows for drop in drops):
@@ -175,23 +175,6 @@ def _is_damaged(workspace: Workspace, state: ModelState) -> bool:
     if number is None or number == state.retrained_instead_of:
         return False
     return bool(workspace.model(state.key).damage(number))
-
-
-def _in_order(key: str, results: dict[str, IngestResult]) -> list[DropRef]:
-    drops = [
-        DropRef(
-            id=drop,
-            name=result.name,
-            time=result.time,
-            toolchain=result.toolchain,
-            valid_rows=result.valid_rows[key],
-            is_feedback=result.written_by == "validation" and not result.valid_rows[key],
-            barred_kernels=result.barred_kernels,
-        )
-        for drop, result in results.items()
-        if result.time
-    ]
-    return sorted(drops, key=lambda drop: (drop.time, drop.name))
 
 
 def _usable_drops(drops: list[DropRef]) -> list[DropRef]:

@@ -106,7 +106,7 @@ def _winners(held_out: "HeldOutPicks") -> Figure:
         label = f"others ({rest.mean():.0%})"
         axes.scatter(x[rest], y[rest], s=8, color="#cccccc", linewidths=0, label=label)
     labels = [
-        _shortened(names[kernel].removeprefix(shared)) + f" ({count / len(picks):.0%})"
+        shortened(names[kernel].removeprefix(shared)) + f" ({count / len(picks):.0%})"
         for kernel, count in counts.items()
     ]
     for kernel, label, colour in zip(counts.index, labels, PALETTE, strict=False):
@@ -123,7 +123,7 @@ def _importance(model: Model) -> Figure | None:
         return None
     gains = pd.Series(weights / weights.sum(), model.features.names.all())
     top = gains[gains > 0].nlargest(14)[::-1]
-    labels = [_shortened(name.replace("_", " "), 32) for name in top.index]
+    labels = [shortened(name.replace("_", " "), 32) for name in top.index]
     page, axes = _canvas(4.3)
     axes.barh(range(len(top)), top, color=BLUE, tick_label=labels)
     axes.set(xlabel="share of the trees' gain")
@@ -157,8 +157,8 @@ def _position(
         spans["the oracle's time (ms)"] = picks["oracle_ms"].to_numpy()
         spans["problem"] = np.arange(len(picks)) + 1.0
     (x_label, x), (y_label, y) = list(spans.items())[:2]
-    axes.set(xlabel=_shortened(x_label), xlim=(x.min() / 1.5, x.max() * 1.5))
-    axes.set(ylabel=_shortened(y_label), ylim=(y.min() / 1.5, y.max() * 1.5))
+    axes.set(xlabel=shortened(x_label), xlim=(x.min() / 1.5, x.max() * 1.5))
+    axes.set(ylabel=shortened(y_label), ylim=(y.min() / 1.5, y.max() * 1.5))
     log_axis(axes, "x", "y")
     return x, y
 
@@ -184,7 +184,7 @@ def history_image(versions: list[Version]) -> bytes | None:
 def search_image(curve: SearchCurve) -> bytes:
     page, axes = _canvas()
     axes.step(curve.builds, curve.ms, "o-", where="post", color=BLUE, markersize=3)
-    axes.set(xlabel="configurations built", ylabel=f"{_shortened(curve.measure, 40)} (ms)")
+    axes.set(xlabel="configurations built", ylabel=f"{shortened(curve.measure, 40)} (ms)")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.ticklabel_format(axis="y", useOffset=False)
@@ -294,7 +294,7 @@ def _short(value: float) -> str:
     return f"{value:g}"
 
 
-def _shortened(text: str, max_length: int = 70) -> str:
+def shortened(text: str, max_length: int = 70) -> str:
     text = " ".join(text.split())
     return (
         text

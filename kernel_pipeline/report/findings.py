@@ -5,6 +5,7 @@ A check covers the whole workspace, since the graph shows only its last result.
 
 from typing import NamedTuple
 
+from kernel_pipeline.report.changes import slowdown_line
 from kernel_pipeline.report.status import ship_answer, unused_baselines
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.plurals import counted
@@ -232,6 +233,25 @@ def baseline_applies(snapshot: Snapshot) -> CheckOutcome:
     return CheckOutcome(findings, success)
 
 
+def no_slowdown(snapshot: Snapshot) -> CheckOutcome:
+    """Red while a drop is slower than those before it, past slowdown_limit in upkeep.yaml.
+
+    It ends when later timings recover, or by the job `accept`. Grey means nothing to compare yet.
+    """
+    histories = {model.key: model.speed_history for model in snapshot.models}
+    findings = [
+        _about(key, "error", "slowdown", slowdown_line(history, night))
+        for key, history in histories.items()
+        if history
+        for night in history.slowdowns
+    ]
+    compared = [key for key, history in histories.items() if history and history.last_compared]
+    is_known = compared and all(model.is_speed_current for model in snapshot.models)
+    return CheckOutcome(
+        findings, f"no slowdown stands in {some_of(compared)}" if is_known else None
+    )
+
+
 CHECKS_BY_ASSET = {
     "inbox": [settings_valid],
     "normalized": [drops_accepted, rows_readable],
@@ -242,5 +262,6 @@ CHECKS_BY_ASSET = {
     "kernel_sets": [sets_valid],
     "workload": [workload_readable],
     "baseline": [baseline_applies],
+    "speed_history": [no_slowdown],
 }
 _CHECKS = {check.__name__: check for checks in CHECKS_BY_ASSET.values() for check in checks}

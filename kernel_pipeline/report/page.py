@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from kernel_pipeline.common.text import efficiency_text, figure, is_figure, milliseconds, percent
-from kernel_pipeline.report import status, tables
+from kernel_pipeline.report import changes, status, tables
 from kernel_pipeline.report.charts import data_url, history_image, search_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.plurals import counted
@@ -20,6 +20,7 @@ from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.version import Version
 
 _MAX_ROWS = 50
+_NEWEST_NIGHTS = 7
 
 
 @dataclass
@@ -37,6 +38,7 @@ class _Section:
     validation_remarks: list[str] = field(default_factory=list)
     comparison_caveats: list[str] = field(default_factory=list)
     regressions_title: str = ""
+    slowdown: changes.Section | None = None
 
 
 def render_page(
@@ -64,7 +66,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.globals |= {"status": status, "tables": tables}
+    environment.globals |= {"changes": changes, "status": status, "tables": tables}
     environment.filters |= {
         "counted": counted,
         "efficiency": efficiency_text,
@@ -113,7 +115,15 @@ def _section(model: ModelSnapshot, charts: Mapping[str, bytes]) -> _Section:
     numbers = range(1, model.state.latest + 1)[-_MAX_ROWS:]
     versions = [version for number in numbers if (version := model.version_record(number))]
     section.rows["history"] = _history_rows(model, versions)
-    images = {"history": history_image(versions), **charts}
+    images = {"history": history_image(versions), "speed": model.read_speed_image(), **charts}
+    nights = changes.night_rows(model)
+    notable = [
+        row for row in nights[_NEWEST_NIGHTS:] if row["past the limit"].startswith("accepted")
+    ]
+    section.rows["nights"] = [*nights[:_NEWEST_NIGHTS], *notable][:_MAX_ROWS]
+    if model.speed_history and (slowdowns := model.speed_history.slowdowns):
+        assert slowdowns[-1].changes
+        section.slowdown = changes.section_of(slowdowns[-1].changes)
 
     if (version := model.served) and not model.damage:
         section.version = version

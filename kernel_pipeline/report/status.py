@@ -331,6 +331,25 @@ def _model_fields(model: ModelSnapshot) -> dict[str, Any]:
         "comparison": _dump(model.served_comparison),
         "source": _dump(version.source if version else None),
         "ship": {"answer": ship.answer, "reason": ship.reason},
+        "speed": _speed_fields(model),
+    }
+
+
+def _speed_fields(model: ModelSnapshot) -> dict[str, Any] | None:
+    if (history := model.speed_history) is None:
+        return None
+    return {
+        "slowdowns": [
+            night.model_dump(include={"name", "toolchain", "changes"})
+            for night in history.slowdowns
+        ],
+        "accepted": [
+            {"name": night.name, **model.state.accepted[night.drop].model_dump(mode="json")}
+            for night in history.nights
+            if night.drop in model.state.accepted
+        ],
+        "problems": history.problems,
+        "nights": [point.model_dump(mode="json") for point in history.points],
     }
 
 

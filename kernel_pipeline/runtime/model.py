@@ -9,7 +9,9 @@ from .columns import Columns
 from .constraints import Constraints, Suspects, barred_pairs
 from .features import Features, Pairs
 from .kernels import KernelTable
+from .model_key import ModelKey
 from .names.hipblaslt import is_hipblaslt
+from .ops import Op
 from .predictors.base import Predictor
 from .problems import Domain
 from .questions import ProblemReader
@@ -21,6 +23,12 @@ _PROBED_KERNELS = 3
 Problem = dict[str, float | str | None]
 
 _LEAST_LEAD = 1e-5  # in log time. It keeps a winner ahead of a kernel that ties with it.
+
+
+def reader_for(domain: Domain, op: Op, key: ModelKey) -> ProblemReader:
+    """Returns a reader of a model key's problems, which refuses computations beyond the domain."""
+    parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
+    return ProblemReader(domain, op, parts, only_known=True, is_blas=is_hipblaslt(key))
 
 
 def _no_rows() -> np.ndarray:
@@ -197,9 +205,7 @@ class Model:
 
     def reader(self) -> ProblemReader:
         """Returns a reader of this model's problems."""
-        key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
-        blas = is_hipblaslt(self.features.key)
-        return ProblemReader(self.domain, self.features.op, key, only_known=True, is_blas=blas)
+        return reader_for(self.domain, self.features.op, self.features.key)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
         """Scores each pair, and finds why any cannot run. `listed`: the caller chose them."""

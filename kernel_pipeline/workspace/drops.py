@@ -213,6 +213,9 @@ class Drops:
         """Reads a drop's problem and kernel columns for a key, and those in `also`."""
         return Normalized.read(self.intact_table(key, drop_id), also)
 
+    def toolchains_in(self, key: str, drop_id: str) -> list[str]:
+        return list(_rows_by_toolchain([self.intact_table(key, drop_id)]))
+
     def intact_table(self, key: str, drop_id: str) -> Path:
         """Returns the path of a drop's table for a key, rebuilt if it is damaged."""
         path = self.table_path(key, drop_id)
@@ -312,7 +315,8 @@ class Drops:
     def _note_tables(self, drop_id: str, result: IngestResult) -> None:
         paths = [self.table_path(key, drop_id) for key in result.valid_rows]
         result.tables_digest = digest([file_hash(path) for path in paths])
-        result.toolchain = _main_toolchain(paths)
+        rows = _rows_by_toolchain(paths)
+        result.toolchain = max(rows, key=rows.__getitem__, default=None)
         result.stat_key = self._stat_key(drop_id, result)
 
     def _stat_key(self, drop_id: str, result: IngestResult) -> str:
@@ -364,10 +368,10 @@ def _holds(folder: Path, drop: Drop) -> bool:
     return _drop_id([content_hash(copy) for copy in copies], drop.sidecar, drop.name) == drop.id
 
 
-def _main_toolchain(tables: list[Path]) -> str | None:
-    """Finds the toolchain of most rows, whether a setting or the file itself gave it."""
+def _rows_by_toolchain(tables: list[Path]) -> Counter[str]:
+    """Counts each toolchain's rows, whether a setting or the file itself gave it."""
     rows: Counter[str] = Counter()
     for path in tables:
         counts = read_columns(path, ["toolchain"])["toolchain"].value_counts()
         rows.update(counts[counts > 0].to_dict())
-    return rows.most_common(1)[0][0] if rows else None
+    return rows

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.sidecar import Sidecar, Writer
 
 
@@ -125,3 +126,21 @@ class Ledger(BaseModel):
             for key, drops in sorted(fed.items())
             if any(result.valid_rows[key] for result in drops.values())
         }
+
+
+def drops_in_order(key: str, results: dict[str, IngestResult]) -> list[DropRef]:
+    """Refers to one model key's drops, oldest first."""
+    drops = [
+        DropRef(
+            id=drop,
+            name=result.name,
+            time=result.time,
+            toolchain=result.toolchain,
+            valid_rows=result.valid_rows[key],
+            is_feedback=result.written_by == "validation" and not result.valid_rows[key],
+            barred_kernels=result.barred_kernels,
+        )
+        for drop, result in results.items()
+        if result.time
+    ]
+    return sorted(drops, key=lambda drop: (drop.time, drop.name))

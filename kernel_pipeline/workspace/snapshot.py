@@ -5,6 +5,7 @@ PipelineError to those who ask for it, and the other parts still work.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -15,7 +16,8 @@ from kernel_pipeline.runtime.errors import Damaged, PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.training.evaluation_record import Comparison
-from kernel_pipeline.workspace import comparisons, exports
+from kernel_pipeline.workspace import comparisons, exports, speed_history
+from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.exports import ExportRecord
 from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets
 from kernel_pipeline.workspace.ledger import Ledger
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.timings.scoring import OutOfFold
     from kernel_pipeline.timings.sidecar import SearchCurve
     from kernel_pipeline.timings.training_set import Quality
+    from kernel_pipeline.workspace.speed_history import SpeedHistory
 
 
 Severity = Literal["error", "warning", "note"]
@@ -326,6 +329,31 @@ class ModelSnapshot:
 
     def read_comparison_image(self) -> bytes | None:
         return comparisons.comparison_picture(self._workspace, self.state)
+
+    @cached_property
+    def _speed_entry(self) -> CacheEntry | None:
+        with suppress(PipelineError):  # a check names the mistake in the settings
+            inputs = speed_history.history_inputs(self._workspace, self.snapshot.ledger, self.state)
+            return inputs.entry() if inputs else None
+        return None
+
+    @cached_property
+    def speed_history(self) -> "SpeedHistory | None":
+        """Its drops' times beside those before them. It may lack the newest drops."""
+        return speed_history.last_history(self._speed_entry) if self._speed_entry else None
+
+    @cached_property
+    def is_speed_current(self) -> bool:
+        return self._speed_entry is None or self._speed_entry.is_current()
+
+    @property
+    def speed_digest(self) -> str:
+        """Changes with the inputs of the history, and again once that is built."""
+        entry = self._speed_entry
+        return digest(entry.inputs_digest, self.is_speed_current) if entry else ""
+
+    def read_speed_image(self) -> bytes | None:
+        return speed_history.history_picture(self._speed_entry) if self._speed_entry else None
 
     def _read_verdict(self, number: int) -> Validation | None:
         verdict = self._store.validations(number).standing()

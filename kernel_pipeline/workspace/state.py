@@ -33,6 +33,13 @@ class Contradiction(BaseModel):
     efficiency: float
 
 
+class Acceptance(BaseModel):
+    """A person has accepted that a drop is slower."""
+
+    time: datetime
+    reason: str
+
+
 class ModelState(BaseModel):
     """One model's decisions. It is one file, so a decision and its effects land together."""
 
@@ -60,6 +67,8 @@ class ModelState(BaseModel):
     kept: list[int] = []
     """Versions that were pinned or exported, or whose failure held another back. Never pruned."""
     decisions: list[Decision] = []
+    accepted: dict[str, Acceptance] = {}
+    """By drop. Later ones are compared with its times."""
     retrained_instead_of: int | None = None
     """The damaged version in whose place another was trained."""
     is_lost: bool = False

@@ -34,6 +34,7 @@ def gather(
     retired: Sequence[str],
     *,
     settles_roles: bool = True,
+    estimates: bool = True,
 ) -> TrainingSet:
     """Merges the drops' normalized tables, less the retired kernels."""
     paths = [workspace.drops.intact_table(str(key), drop.id) for drop in drops]
@@ -47,26 +48,35 @@ def gather(
             table.rows[BARS_KERNEL] = table.rows["kernel_name"].isin(drop.barred_kernels)
         return table
 
-    return merge(key, device, map(read, drops, paths)).without_kernels(retired)
+    tables = map(read, drops, paths)
+    return merge(key, device, tables, estimates=estimates).without_kernels(retired)
+
+
+def without_profile(name: str, arch: str = "unknown") -> Device:
+    """Stands in for a part that the catalog may not list. Merging reads nothing of a profile."""
+    return Device(name=name, arch=arch, num_cus=1)
+
+
+def write_training_set(data: TrainingSet, folder: Path) -> None:
+    write_record(folder / _ABOUT, data.about)
+    for name in _TABLES:
+        getattr(data, name).to_parquet(folder / f"{name}.parquet")
+
+
+def read_training_set(folder: Path) -> TrainingSet:
+    tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
+    return TrainingSet(read_record(DatasetInfo, folder / _ABOUT), *tables)
 
 
 def stored_training_set(
     workspace: Workspace, key: ModelKey, inputs: object, build: Callable[[], TrainingSet]
 ) -> TrainingSet:
     """Reads a key's training set from the cache."""
-
-    def write(draft: Path) -> None:
-        data = build()
-        write_record(draft / _ABOUT, data.about)
-        for name in _TABLES:
-            getattr(data, name).to_parquet(draft / f"{name}.parquet")
-
     name = f"training_sets/{key}"
     with workspace.model(str(key)).lock("train"):
-        folder = workspace.cache.entry(name, inputs, workspace.root / name).get(write)
+        entry = workspace.cache.entry(name, inputs, workspace.root / name)
         # Always as read back, so that a resumed run trains on just what an undisturbed one does.
-        tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
-        return TrainingSet(read_record(DatasetInfo, folder / _ABOUT), *tables)
+        return read_training_set(entry.get(lambda draft: write_training_set(build(), draft)))
 
 
 def stored_quality(workspace: Workspace, key: str) -> Quality | None:
@@ -78,8 +88,7 @@ def stored_quality(workspace: Workspace, key: str) -> Quality | None:
 def timings_of_version(workspace: Workspace, version: Version, model: Model) -> TrainingSet:
     """Merges a version's drops again, less its suspects and the kernels that are retired today."""
     features = model.features
-    # Merging reads nothing of the profile, and today's catalog may no longer list the part.
-    device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
+    device = without_profile(features.device.name, features.device.arch)
     retired = retired_kernels(workspace)
     data = gather(
         workspace, features.key, device, version.drops, retired, settles_roles=version.settles_roles
