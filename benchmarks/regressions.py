@@ -3,22 +3,34 @@
 The two sides are the real passes over each H200 table. A slowdown is seeded into the new side.
 """
 
+import sys
+import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import training_sets
+from common import CLI, FILES, cost_of, options, training_sets
 
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.pipeline.speed_history import update_histories
+from kernel_pipeline.pipeline.stages import INGEST, run_until
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline.pipeline.tables import merged, read_frame
 from kernel_pipeline.timings.comparing.compare import Compared, fastest_rows
 from kernel_pipeline.timings.comparing.record import ModelChanges
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.workspace import Workspace
 
 TABLES = ["h200 GEMM", "h200 conv"]
 LIMIT = 0.03
-SEEDS = 200
+SEEDS = 100
 Random = np.random.Generator
 
 

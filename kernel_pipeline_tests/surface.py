@@ -138,6 +138,8 @@ def outputs(root):
     yield from columns("workload", call("workload", root / "problems.csv").table)
     scored = call("evaluate", timings, "--baseline", timings, "--device", "mi300x", "--json")
     yield from keys("evaluate", json.loads(scored.out))
+    compared = call("compare", timings, timings, "--json")
+    yield from keys("compare", json.loads(compared.out))
     call("run", "--no-validate")
     (exports,) = (root / "exports").iterdir()
     yield f"model key {exports.name}"

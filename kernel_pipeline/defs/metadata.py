@@ -352,7 +352,7 @@ def baseline_view(snapshot: Snapshot) -> View:
 
 
 def speed_view(snapshot: Snapshot) -> View:
-    models = [model for model in snapshot.models if model.speed_history]
+    models = [model for model in snapshot.fed_models if model.speed_history]
     if not models:
         return empty_view("nothing to compare", "no model has two drops yet")
 

@@ -53,7 +53,7 @@ def report_entry(snapshot: Snapshot) -> CacheEntry:
     inputs = [
         status_fields(snapshot),
         histories,
-        [model.speed_digest for model in snapshot.models],
+        [model.speed_digest for model in snapshot.fed_models],
         snapshot.settings.validation.good,
         snapshot.workload_digest,
         snapshot.baseline_digest,

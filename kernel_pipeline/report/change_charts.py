@@ -96,7 +96,8 @@ def speed_history_image(history: SpeedHistory) -> bytes:
     axes.xaxis.set_major_formatter(
         lambda x, _: f"{points[int(x)].time:%Y-%m-%d}" if 0 <= x < len(points) else ""
     )
-    axes.set(ylim=(0, 1.25 * ms.max()), ylabel="best time (ms)")
+    margin = max(0.05 * ms.max(), 0.3 * np.ptp(ms))
+    axes.set(ylim=(max(ms.min() - margin, 0), ms.max() + margin), ylabel="best time (ms)")
     axes.set(xlabel=f"each night, as the geometric mean of {counted(history.problems, 'problem')}")
 
     runs = groupby(range(len(points)), lambda place: points[place].toolchain or "")

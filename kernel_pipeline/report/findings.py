@@ -238,7 +238,7 @@ def no_slowdown(snapshot: Snapshot) -> CheckOutcome:
 
     It ends when later timings recover, or by the job `accept`. Grey means nothing to compare yet.
     """
-    histories = {model.key: model.speed_history for model in snapshot.models}
+    histories = {model.key: model.speed_history for model in snapshot.fed_models}
     findings = [
         _about(key, "error", "slowdown", slowdown_line(history, night))
         for key, history in histories.items()
@@ -246,7 +246,7 @@ def no_slowdown(snapshot: Snapshot) -> CheckOutcome:
         for night in history.slowdowns
     ]
     compared = [key for key, history in histories.items() if history and history.last_compared]
-    is_known = compared and all(model.is_speed_current for model in snapshot.models)
+    is_known = compared and all(model.is_speed_current for model in snapshot.fed_models)
     return CheckOutcome(
         findings, f"no slowdown stands in {some_of(compared)}" if is_known else None
     )

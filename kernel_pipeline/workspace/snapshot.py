@@ -126,6 +126,11 @@ class Snapshot:
         ]
 
     @cached_property
+    def fed_models(self) -> list["ModelSnapshot"]:
+        """The models that have drops, also those that are not yet trained."""
+        return [self.model(key) for key in sorted(self.fed_keys)]
+
+    @cached_property
     def ledger(self) -> Ledger:
         return self.workspace.drops.ledger()
 

@@ -37,6 +37,7 @@ SETTINGS = {
     "promote": "model version reason pin",
     "rollback": "model version reason pin",
     "release": "drop reason",
+    "accept": "model reason",
 }
 
 

@@ -17,7 +17,8 @@ from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline import notify as notices
 from kernel_pipeline.pipeline.notify import notify, send_queued
-from kernel_pipeline.pipeline.stages import INGEST, run_stage
+from kernel_pipeline.pipeline.speed_history import update_histories
+from kernel_pipeline.pipeline.stages import INGEST, run_stage, run_until
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.pipeline.validating import CPU_KERNELS, on_this_cpu
 from kernel_pipeline_tests.support import (
@@ -212,3 +213,14 @@ def test_a_webhook_that_is_down_stops_nothing(workspace, caplog, clock):
     drop(workspace, "a.csv", timings(5))
     assert len(catch_up(workspace)) == 1
     assert "did not take" in caplog.text and "secret" not in caplog.text
+
+
+def test_a_slowdown_is_posted_once_and_again_only_if_it_grows(workspace, receiver):
+    for night, factor in enumerate([1, 1.3, 1.3, 1.3, 1.6]):
+        table = timings(20, night=night)
+        drop(workspace, f"night{night}.csv", table.assign(latency_ms=table.latency_ms * factor))
+        run_until(workspace, INGEST)
+        update_histories(workspace)
+    assert receiver.events == ["slowdown", "slowdown"]
+    assert "night1.csv is slower than before: the best times are 30% slower" in receiver.taken[0]
+    assert "night4.csv" in receiver.taken[1]
