@@ -56,7 +56,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
             "compare main.csv branch.csv --fail-over 3% --markdown",
             'compare "rocm 7.1" "rocm 7.2" --workload trace.json.gz',
         ],
-        decisions.accept: ['accept --model mi300x --reason "the fix for overflows costs 4%"'],
+        decisions.accept: ['accept --model mi300x --reason "the overflow fix costs 4%"'],
     },
     "Measure kernels": {
         sweep.sweep: [

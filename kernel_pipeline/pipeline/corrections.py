@@ -146,8 +146,10 @@ def _judge_afresh(workspace: Workspace, drop: str) -> None:
 def note_repeats(workspace: Workspace, ledger: Ledger, new: Collection[str]) -> None:
     """Records which of the `new` drops and their namesakes repeat most of another's rows."""
     namesakes: dict[str, list[str]] = {}
-    for drop, result in ledger.active().items():
-        if result.status == "ingested":
+    # The last that a file held before, to tell its correction from its next night.
+    before = {result.name: drop for drop, result in ledger.overwritten().items()}
+    for drop in [*before.values(), *ledger.active()]:
+        if (result := ledger.drops[drop]).status == "ingested":
             namesakes.setdefault(PurePosixPath(result.name).name, []).append(drop)
     for drops in namesakes.values():
         fresh = [place for place, drop in enumerate(drops) if drop in new]

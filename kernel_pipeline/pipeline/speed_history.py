@@ -89,9 +89,10 @@ def accept(workspace: Workspace, model: str | None, reason: str) -> list[str]:
     for key in keys:
         inputs = history_inputs(workspace, ledger, workspace.model(key).state())
         if inputs and (history := last_history(inputs.entry())) and history.slowdowns:
+            starts = {night.began for night in history.slowdowns}
             acceptance = Acceptance(time=datetime.now(UTC), reason=reason)
             with workspace.model(key).changing_state() as state:
-                state.accepted |= {night.drop: acceptance for night in history.slowdowns}
+                state.accepted |= {n.drop: acceptance for n in history.nights if n.began in starts}
             accepted += [f"{key}: {slowdown_line(history, night)}" for night in history.slowdowns]
     if not accepted:
         raise PipelineError(
@@ -170,7 +171,7 @@ class _Progress:
         nights = self.history.nights
         marked = np.bincount(reference.pairs[SLOWED_IN] + 1, minlength=len(nights) + 1)[1:]
         for night, count in zip(nights, marked.tolist(), strict=True):
-            night.stands = 2 * count > night.slowed_pairs
+            night.standing_pairs = count
         newest = self.history.last_compared
         needed = {night.began for night in nights if night.stands}
         for number, night in enumerate(nights):

@@ -12,7 +12,7 @@ from kernel_pipeline.common.text import (
     percent,
 )
 from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.runtime.plurals import agreeing, counted
+from kernel_pipeline.runtime.plurals import agreeing, counted, out_of
 from kernel_pipeline.timings.comparing.record import (
     BestTimes,
     Changes,
@@ -51,7 +51,7 @@ def section_of(model: ModelChanges, quote: Quote = str) -> Section:
     sentences += [_sentence(_cause(shift, quote)) for shift in model.all_kernels]
     if model.pairs and not (model.slower or model.faster):
         beyond = "beyond that" if model.all_kernels else "beyond the noise"
-        sentences.append(f"None of the {counted(model.kernels, 'kernel')} moved {beyond}.")
+        sentences.append(f"No kernel moved {beyond}, of {model.kernels:,}.")
     tables = [
         _listed("Slower", [_kernel_row(shift, quote) for shift in model.slower]),
         _listed("Faster", [_kernel_row(shift, quote) for shift in model.faster]),
@@ -135,12 +135,20 @@ def speed_line(model: ModelSnapshot) -> str | None:
         *earlier, newest = history.slowdowns
         names = some_of((night.name for night in earlier), 3)
         also = f". So {agreeing(len(earlier), 'is')} {names}" if earlier else ""
+        if newest.standing_pairs < newest.slowed_pairs:
+            pairs = out_of(newest.standing_pairs, newest.slowed_pairs, "slow pair", "was")
+            also = f". {pairs} not timed since{also}"
         return f"{slowdown_line(history, newest)}{also}"
     if not (history and model.is_speed_current and (night := history.last_compared)):
         return None
     assert night.changes
-    if night.slowed_pairs and (acceptance := model.state.accepted.get(night.drop)):
-        return f"{slowdown_line(history, night)}. That is accepted: {acceptance.reason}"
+    if acceptance := model.state.accepted.get(night.drop):
+        what = (
+            slowdown_line(history, night)
+            if night.slowed_pairs
+            else f"{_label(night)} is still slower"
+        )
+        return f"{what}. That is accepted: {acceptance.reason}"
     changes, best = night.changes, night.changes.best
     found = []
     if best:

@@ -82,6 +82,29 @@ class Ledger(BaseModel):
         counting = (file for file in self.files.values() if not file.is_replaced)
         return {file.drop: self.drops[file.drop] for file in counting}
 
+    def overwritten(self) -> dict[str, IngestResult]:
+        """Returns the drops whose file now holds other timings, such as the next night's."""
+        active = self.active()
+        if len(active) == len(self.drops):
+            return {}
+        corrected = {
+            drop
+            for later in self.drops.values()
+            for drop in later.repeats
+            if later.arrived_at
+            and (self.drops[drop].arrived_at or later.arrived_at) < later.arrived_at
+        }
+        contents = {result.file_hash for result in active.values()}
+        earlier = {
+            (result.file_hash, result.name): drop
+            for drop, result in self.drops.items()
+            if result.name in self.files
+            and result.status == "ingested"
+            and result.file_hash not in contents
+        }
+        gone = (drop for drop in earlier.values() if drop not in corrected and drop not in active)
+        return {drop: self.drops[drop] for drop in gone if not self.drops[drop].replaced_by}
+
     def successors(self, drop: str, name: str) -> list[IngestResult]:
         """Finds what became of a drop that came as `name`: nothing, if it was merely removed.
 

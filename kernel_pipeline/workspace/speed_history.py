@@ -32,10 +32,14 @@ class Night(BaseModel):
     slowed_pairs: int = 0
     began: int | None = None
     """If it is too slow, the first night of that slowdown."""
-    stands: bool = False
-    """It is too slow, is not accepted, and most of those pairs were not timed since."""
+    standing_pairs: int = 0
+    """How many of its slowed pairs were neither accepted nor timed again."""
     changes: ModelChanges | None = None
     """Kept only while it may be shown."""
+
+    @property
+    def stands(self) -> bool:
+        return self.standing_pairs > 0
 
 
 class Point(BaseModel):
@@ -88,9 +92,8 @@ class HistoryInputs(NamedTuple):
 
 def history_inputs(workspace: Workspace, ledger: Ledger, state: ModelState) -> HistoryInputs | None:
     """Lists a model's drops in order. Returns None if there are not two to compare."""
-    results = {
-        drop: result for drop, result in ledger.active().items() if state.key in result.valid_rows
-    }
+    known = ledger.overwritten() | ledger.active()
+    results = {drop: result for drop, result in known.items() if state.key in result.valid_rows}
     if len(results) < 2:
         return None
     corrected = ledger.corrections(state.quarantined)

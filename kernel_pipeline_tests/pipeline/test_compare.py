@@ -12,7 +12,7 @@ from kernel_pipeline import PipelineError, compare
 from kernel_pipeline.common.text import as_code
 from kernel_pipeline_tests.support import KERNELS, KEY, call, drop, ingest, timings
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no known grammar")
+pytestmark = pytest.mark.filterwarnings("ignore:.*no known grammar", "ignore:winners only")
 SIZES = list("mnk")
 OLD, NEW = (timings(80, night=night) for night in (0, 1))
 _WINS = OLD.loc[OLD.groupby(SIZES).latency_ms.idxmin(), "kernel"].value_counts()
@@ -276,3 +276,29 @@ def test_the_picture_and_the_table(files, tmp_path):
     assert "is an input" in call("compare", old_path, new_path, "--output", new_path).err
     legend = compare(OLD, new).plot().subfigs[0].legends[0]
     assert [text.get_text() for text in legend.texts] == [WINNER]
+
+
+@pytest.mark.parametrize(
+    "factors",
+    [[1.2, 1.5, 2, 3, 5, 8], [1] * 6 + [5] * 4, [1, 1, 1, 3, 3], [1] * 13 + [3, 4, 6, 8, 10]],
+)
+@pytest.mark.parametrize("has_own_kernels", [False, True])
+def test_wide_changes_in_one_direction_are_no_noise(factors, has_own_kernels):
+    old, new = (made_up(len(factors), 1, seed, 0.01, 0) for seed in (0, 1))
+    if has_own_kernels:
+        old, new = (table.assign(kernel="gemm_" + table.m.astype(str)) for table in (old, new))
+    assert changes(old, scaled(new, np.array(factors)))["is_over"]
+
+
+def test_two_repeats_of_one_pair_show_a_slowdown():
+    old = made_up(1, 1, 0, 0.01, 0, repeats=2)
+    assert changes(old, scaled(old, 1.3))["is_over"]
+
+
+def test_a_problem_whose_new_winner_is_wrong_has_lost_its_time():
+    old = OLD.loc[OLD.groupby(SIZES).latency_ms.idxmin()]
+    is_swapped = np.arange(len(old)) < 3
+    new = old.assign(kernel=old.kernel.mask(is_swapped, LOSER), correct=~is_swapped)
+    model = changes(old, new)
+    assert [(entry["kernel"], entry["unsolved"]) for entry in model["now_failing"]] == [(LOSER, 3)]
+    assert model["is_over"]

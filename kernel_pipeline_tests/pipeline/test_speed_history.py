@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from kernel_pipeline.pipeline import speed_history
@@ -57,7 +58,8 @@ def test_a_night_of_other_problems_or_of_a_few_does_not_end_it(night):
     night()
     assert night(lambda table: scaled(table, 1.5, table.kernel == WINNER)) == [1]
     assert night(lambda table: table.assign(m=table.m + 1)) == [1]
-    assert night(lambda table: table.head(10 * len(KERNELS))) == [1]
+    assert night(lambda table: table[table.kernel != WINNER]) == [1]
+    assert night(lambda table: table.head(40 * len(KERNELS))) == [1]
     assert night() == []
 
 
@@ -183,3 +185,51 @@ def test_run_status_and_the_report_say_so(workspace):
     call("accept", "--reason", "it is known")
     assert "That is accepted: it is known" in call("run").out
     assert ">Slower<" not in (workspace.root / "reports" / "report.html").read_text()
+
+
+def test_a_file_that_is_overwritten_each_night_is_compared_unless_it_is_corrected(workspace):
+    first = timings(40)
+    for table in (scaled(first, 0.5, first.kernel == WINNER), first, timings(40, night=1)):
+        drop(workspace, "0.csv", table)
+        assert standing(workspace) == []
+    drop(workspace, "0.csv", scaled(timings(40, night=2), 1.3))
+    assert standing(workspace) == [0]
+    assert len(history_of(workspace).points) == 3
+
+
+def test_small_slowdowns_add_up_although_the_winners_change(night):
+    def winners(count):
+        def change(table):
+            best = table.loc[table.groupby(SIZES).latency_ms.idxmin()]
+            others = [KERNELS[(place + count) % len(KERNELS)] for place in range(len(best))]
+            return scaled(best, 1.02**count).assign(kernel=others)
+
+        return change
+
+    assert [night(winners(count)) for count in range(3)] == [[], [], [2]]
+
+
+def test_a_slow_night_still_sets_the_mark_for_a_new_kernel(night):
+    def with_new_kernel(factor, winner_factor):
+        def change(table):
+            added = scaled(table[table.kernel == WINNER], factor)
+            table = scaled(table, winner_factor, table.kernel == WINNER)
+            return pd.concat([table, added.assign(kernel=WINNER.replace("w4", "w8"))])
+
+        return change
+
+    night()
+    assert night(with_new_kernel(0.5, 1.5)) == [1]
+    assert night(with_new_kernel(0.75, 1)) == [2]
+
+
+def test_a_toolchain_that_lost_many_winners_is_slower(night):
+    night(toolchain="rocm 7.1")
+    assert night(lambda table: table[table.kernel.isin(KERNELS[:8])], toolchain="rocm 7.2") == [1]
+
+
+def test_an_accepted_slowdown_does_not_come_back_when_its_last_night_goes(night, workspace):
+    assert [night(factor) for factor in (1, 1.3, 1.3)] == [[], [1], [2]]
+    call("accept", "--reason", "it is known")
+    (workspace.inbox / "mi300x" / "2.csv").unlink()
+    assert standing(workspace) == []

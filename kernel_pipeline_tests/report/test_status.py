@@ -44,7 +44,13 @@ def test_a_healthy_workspace_has_no_finding(served):
     assert all_findings(snapshot) == []
     assert ship_answer(snapshot.model(KEY)).rule == "not_run"
     grey = {check.name for check in CHECKS if check.result(snapshot) is None}
-    assert grey == {"hardware_verdict", "timings_current", "workload_readable", "baseline_applies"}
+    assert grey == {
+        "hardware_verdict",
+        "timings_current",
+        "workload_readable",
+        "baseline_applies",
+        "no_slowdown",
+    }
 
 
 def test_the_status_and_all_checks_read_a_record_once(served, monkeypatch):
@@ -60,7 +66,7 @@ def test_the_status_and_all_checks_read_a_record_once(served, monkeypatch):
 
 def test_a_damaged_ledger_stops_only_the_checks_that_need_it(served):
     (served.root / "ledger.json").write_text("{")
-    needing = ("drops_accepted", "rows_readable", "timings_plausible", "promotion")
+    needing = ("no_slowdown", "drops_accepted", "rows_readable", "timings_plausible", "promotion")
     assert finding_ids(served) == {(check, "unreadable") for check in needing}
     assert run_check(read_snapshot(served), "enough_data").success
 

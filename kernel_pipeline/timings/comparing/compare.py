@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from kernel_pipeline.runtime.plurals import counted
-from kernel_pipeline.timings.comparing.pair_changes import PairChanges
+from kernel_pipeline.timings.comparing.pair_changes import PairChanges, most_noise
 from kernel_pipeline.timings.comparing.record import (
     BestTimes,
     Failing,
@@ -19,14 +19,21 @@ from kernel_pipeline.timings.comparing.record import (
     ProblemChange,
     Shift,
 )
-from kernel_pipeline.timings.comparing.shifts import LEAST_CHANGE, Found, Shifts
+from kernel_pipeline.timings.comparing.shifts import (
+    LEAST_CHANGE,
+    PRIOR_RATE,
+    Found,
+    Shifts,
+    is_lopsided,
+)
 from kernel_pipeline.timings.frames import columns_of
-from kernel_pipeline.timings.noise import deviation_of, noise_limit
+from kernel_pipeline.timings.noise import NEVER_NOISE, chance_of, deviation_of, noise_limit
 from kernel_pipeline.timings.training_set import TrainingSet
 
 _DECISIVE_SHARE = 0.4
 _LEAST_PROBLEMS = 5
 _MOST_LISTED = 10
+_CHANCE = 0.001
 
 
 class Calls(NamedTuple):
@@ -121,10 +128,20 @@ class Compared:
 
     @cached_property
     def failing_rows(self) -> np.ndarray:
-        """The new rows of the pairs that had a time, and now fail."""
-        return np.flatnonzero(
-            (self.old_rows >= 0) & ~self.new.works & self.old.works[self.old_rows]
-        )
+        """The new rows that fail where their kernel had a time, or their problem now has none."""
+        had_time = (self.old_rows >= 0) & self.old.works[self.old_rows]
+        return np.flatnonzero(~self.new.works & (had_time | self._is_unsolved[self.new.problem]))
+
+    @cached_property
+    def old_winners(self) -> np.ndarray:
+        """The old row of each new problem's fastest pair, or -1."""
+        return np.append(fastest_rows(self.old, self._rivals[0]), -1)[self._old_problem]
+
+    @cached_property
+    def _is_unsolved(self) -> np.ndarray:
+        """Marks the problems that had a time, and now have only other kernels' failures."""
+        has_match = np.bincount(self.new.problem, self.old_rows >= 0, len(self.new.problems)) > 0
+        return (self.old_winners >= 0) & (self.new.timed_count == 0) & ~has_match
 
     @cached_property
     def pairs(self) -> PairChanges:
@@ -138,14 +155,13 @@ class Compared:
     @cached_property
     def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
         return self.rivals or (
-            ~_merely_skipped(self.old, self.new, self._new_rows),
-            ~_merely_skipped(self.new, self.old, self.old_rows),
+            ~merely_skipped(self.old, self.new, self._new_rows),
+            ~merely_skipped(self.new, self.old, self.old_rows),
         )
 
     @cached_property
     def winners(self) -> _Winners:
-        old = np.append(fastest_rows(self.old, self._rivals[0]), -1)[self._old_problem]
-        new = fastest_rows(self.new, self._rivals[1])
+        old, new = self.old_winners, fastest_rows(self.new, self._rivals[1])
         problem = np.flatnonzero((old >= 0) & (new >= 0))
         return _Winners(problem, old[problem], new[problem])
 
@@ -188,21 +204,29 @@ class Compared:
         return {id(found.shift): found.pairs for found in self._found}
 
     def _now_failing(self) -> list[Failing]:
-        failed = self.new.pairs.iloc[self.failing_rows].groupby("kernel")
-        counts = failed.agg(
-            problems=("problem", "size"), wrong=("wrong", "sum"), first=("problem", "first")
+        failed = self.new.pairs.iloc[self.failing_rows]
+        counts = (
+            failed.assign(unsolved=self._is_unsolved[failed["problem"]])
+            .groupby("kernel")
+            .agg(
+                problems=("problem", "size"),
+                wrong=("wrong", "sum"),
+                unsolved=("unsolved", "sum"),
+                first=("problem", "first"),
+            )
         )
         failing = [
             Failing(
                 kernel=self.new.kernels.index[kernel],
                 problems=problems,
                 wrong=wrong,
+                unsolved=unsolved,
                 wins=self._wins[kernel],
                 example=self.new.describe(first),
             )
-            for kernel, problems, wrong, first in counts.itertuples()
+            for kernel, problems, wrong, unsolved, first in counts.itertuples()
         ]
-        return sorted(failing, key=lambda kernel: (not kernel.wins, -kernel.problems))
+        return sorted(failing, key=lambda kernel: (not kernel.is_loss, -kernel.problems))
 
     # Each problem's best time
 
@@ -238,7 +262,21 @@ class Compared:
         # Where no kernel is the same, only the other problems can bear a change out.
         is_matched = np.isin(problem, self.new.problem[self.old_rows >= 0])
         by_others = (change - np.median(change)) * (len(change) >= _LEAST_PROBLEMS)
-        return np.where(is_matched, np.log(self.best_ms[1] / best[problem]), by_others)
+        lone = np.where(is_matched, np.log(self.best_ms[1] / best[problem]), by_others)
+        return np.where(self._are_too_many_spikes(lone), 0, lone)
+
+    def _are_too_many_spikes(self, lone: np.ndarray) -> np.ndarray:
+        """Marks large lone changes of the best times, if there are more than spikes explain."""
+        others = self.pairs.change[~np.isin(self.old_rows[self.timed_rows], self.winners.old)]
+        rate = max(PRIOR_RATE, np.count_nonzero(np.abs(others) > NEVER_NOISE) / (len(others) + 100))
+        too_many = np.zeros(len(lone), bool)
+        for values in (lone, -lone):
+            count, opposite = (values > NEVER_NOISE).sum(), (values < -NEVER_NOISE).sum()
+            if chance_of(count, np.array(len(lone)), rate) < _CHANCE and is_lopsided(
+                count, opposite
+            ):
+                too_many |= values > NEVER_NOISE
+        return too_many
 
     @cached_property
     def _best_noise(self) -> tuple[np.ndarray, float] | None:
@@ -251,7 +289,8 @@ class Compared:
             return noise, pairs.noise.freedom
         if len(change) < _LEAST_PROBLEMS:
             return None
-        return np.full(len(change), deviation_of(change - np.median(change))), len(change) / 2
+        scatter = min(deviation_of(change - np.median(change)), most_noise(change))
+        return np.full(len(change), scatter), len(change) - 1
 
     @cached_property
     def _best_limit(self) -> np.ndarray:
@@ -327,7 +366,7 @@ def fastest_rows(data: TrainingSet, among: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _merely_skipped(data: TrainingSet, other: TrainingSet, rows: np.ndarray) -> np.ndarray:
+def merely_skipped(data: TrainingSet, other: TrainingSet, rows: np.ndarray) -> np.ndarray:
     """Marks the pairs that the other side could have timed and did not, as in a sweep cut short.
 
     A kernel that it lacks altogether was added or removed, and that does change the best time.

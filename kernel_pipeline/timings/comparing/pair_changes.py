@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.timings.noise import LEAST_COMPANY, deviation_of, noise_limit
+from kernel_pipeline.timings.noise import LEAST_COMPANY, NEVER_NOISE, deviation_of, noise_limit
 
 _BANDS = 8
 _PAIRS_A_BAND = 500
@@ -15,6 +15,8 @@ _LEAST_STEPS = 4
 _ENOUGH_STEPS = 20
 MEDIAN_ERROR = 1.25  # over that of a mean
 _MOST_HELD = 0.15
+# A few timings may agree by luck, so they are joined by as many that have a usual noise.
+_PRIOR_NOISE, _PRIOR_FREEDOM = 0.02, 4
 
 
 class Noise(NamedTuple):
@@ -109,12 +111,20 @@ class PairChanges:
 
     @cached_property
     def noise(self) -> Noise:
+        deviation, source, freedom = self._measured_noise()
+        if source:
+            freedom += _PRIOR_FREEDOM
+            deviation = np.maximum(deviation, _PRIOR_NOISE * np.sqrt(_PRIOR_FREEDOM / freedom))
+        return Noise(deviation, source, freedom)
+
+    def _measured_noise(self) -> Noise:
         """Takes the repeats' noise, or the pairs' scatter where that is known to be wider.
 
         Repeats within one run miss what differs from run to run.
         """
         steps = self.steps
         scatter = self._by_band(steps.size, steps.pair) / np.sqrt(2)
+        scatter = np.minimum(scatter, most_noise(self.change))
         if (repeats := self._noise_of_repeats()) is None:
             if len(steps.size) < _LEAST_STEPS:
                 return Noise(np.zeros(len(self)), None, 0)
@@ -141,6 +151,12 @@ class PairChanges:
         parts = (scatter[self.band[pair] == band] for band in range(self.band.max() + 1))
         deviations = [deviation_of(part if len(part) else scatter) for part in parts]
         return np.array(deviations)[self.band]
+
+
+def most_noise(change: np.ndarray) -> float:
+    """Bounds a deviation. Noise goes both ways, so wide changes in one direction are real."""
+    one_way = min(np.mean(np.maximum(sign * change, 0) ** 2) for sign in (1, -1))
+    return max(NEVER_NOISE / 3, 2 * float(np.sqrt(one_way)))
 
 
 def _of_group(values: np.ndarray, groups: np.ndarray, statistic: str) -> np.ndarray:

@@ -55,8 +55,14 @@ class Failing(BaseModel):
     problems: int
     wrong: int
     """How many of those are wrong results."""
+    unsolved: int
+    """On how many it took another kernel's place, and nothing runs now."""
     wins: int
     example: str
+
+    @property
+    def is_loss(self) -> bool:
+        return bool(self.wins or self.unsolved)
 
 
 class OneSide(BaseModel):
@@ -109,7 +115,7 @@ class ModelChanges(BaseModel):
         return [
             *([self.best] if self.best and self.best.is_over(limit) else []),
             *(shift for shift in (*general, *winners) if _is_over(shift.ratio, limit)),
-            *(failing for failing in self.now_failing if failing.wins),
+            *(failing for failing in self.now_failing if failing.is_loss),
         ]
 
     def is_worse_than(self, earlier: "ModelChanges", limit: float) -> bool:

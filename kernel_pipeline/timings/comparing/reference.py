@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.timings.comparing.compare import Calls, Compared, fastest_rows
+from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.timings.comparing.compare import Calls, Compared, fastest_rows, merely_skipped
 from kernel_pipeline.timings.comparing.record import BestTimes, Failing
 from kernel_pipeline.timings.measurements import stack
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -18,7 +19,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 SLOWED_IN = "slowed_in"
 """A column of a reference's pairs: the night that last timed the pair, if that was too slow."""
 _COLUMNS = ["problem", "kernel", "latency_ms", "repeats", "spread", "deviation", "wrong"]
-_NEARLY_AS_MANY = 0.8
+_SPOT_CHECK = 0.25  # at most this share of a problem's kernels
 
 
 def first_reference(night: TrainingSet) -> TrainingSet:
@@ -56,13 +57,19 @@ class NewNight:
         for cause in compared.changes.over(self.limit):
             if isinstance(cause, BestTimes):
                 lost = compared.best_change > compared.best_change.max() / 10
-                slowed[compared.winners.old[lost]] = True
+                rows = compared.winners.old[lost]
             elif isinstance(cause, Failing):
-                rows = compared.failing_rows
-                is_its = self.night.kernels.index[self.night.kernel[rows]] == cause.kernel
-                slowed[self._rows[rows[is_its]]] = True
+                failed = compared.failing_rows
+                failed = failed[self.night.kernels.index[self.night.kernel[failed]] == cause.kernel]
+                instead = compared.old_winners[self.night.problem[failed]]
+                rows = np.where(self._rows[failed] >= 0, self._rows[failed], instead)
             else:
-                slowed[self._rows[compared.rows_of(cause)]] = True
+                rows = self._rows[compared.rows_of(cause)]
+                # It is over once the winners have recovered, whatever else is not timed again.
+                rows = (
+                    winning if len(winning := np.intersect1d(rows, compared.winners.old)) else rows
+                )
+            slowed[rows] = True
         return slowed
 
     def next_reference(self, number: int, *, accepted: bool, trusted: bool) -> TrainingSet:
@@ -73,15 +80,31 @@ class NewNight:
         reference = replace(self.reference, pairs=self.reference.pairs.assign(**{SLOWED_IN: marks}))
         if not trusted:
             return reference
-        night, is_matched = self.night, self._rows >= 0
-        if self.slowed.any() and not accepted:
-            nowhere = np.zeros(len(night.problems), bool)
-            return self._overlaid(reference, self._places[night.problem] < 0, nowhere)
-        # One problem's pairs are of one build, since an index means another kernel in the next.
-        fits = self._replaces | self._is_same_build | (self._places < 0)
-        taken = ~is_matched & fits[night.problem]
-        taken |= is_matched & (accepted | self._is_faster | ~reference.works[self._rows])
-        return self._overlaid(reference, taken, self._replaces)
+        night, is_matched = first_reference(self.night), self._rows >= 0
+        replaced = self._replaces & (accepted or not self.slowed.any())
+        # One problem's indices are of one build, since they mean other kernels in the next.
+        is_index = np.array([is_bare_index(name) for name in night.kernels.index])[night.kernel]
+        fits = (replaced | self._is_same_build | (self._places < 0))[night.problem] | ~is_index
+        is_new = ~is_matched & fits & (replaced | ~self._is_all_new)[night.problem]
+        taken = is_new | is_matched & (accepted | self._is_faster | ~reference.works[self._rows])
+        if not accepted:
+            night.pairs["latency_ms"] *= self._to_first_best()[night.problem]
+        return self._overlaid(reference, night, taken, replaced)
+
+    def _to_first_best(self) -> np.ndarray:
+        """Returns, by problem, what keeps its first best time although all its kernels change."""
+        factors = np.ones(len(self.night.problems))
+        if (compared := self.compared) and (best := compared.changes.best):
+            problems, ratios = compared.winners.problem, np.exp(compared.best_change)
+            is_gain = (ratios * (1 + 2 * self.limit) < 1) | (best.ratio * (1 + self.limit) < 1)
+            factors[problems] = np.where(self._is_all_new[problems] & ~is_gain, 1 / ratios, 1)
+        return factors
+
+    @cached_property
+    def _is_all_new(self) -> np.ndarray:
+        """Marks the problems on which other kernels have taken the place of all earlier ones."""
+        matches = np.bincount(self.night.problem, self._rows >= 0, len(self.night.problems))
+        return self._replaces & (matches == 0)
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -99,15 +122,27 @@ class NewNight:
     def _replaces(self) -> np.ndarray:
         """Marks the night's problems on which its kernels stand for all that there now are."""
         night, tried_before = self.night, self.reference.tried_count[self._places]
-        is_full = night.tried_count >= _NEARLY_AS_MANY * tried_before
+        is_full = night.tried_count > _SPOT_CHECK * tried_before
         is_new_build = ~self._is_same_build & is_full & ~night.absent_means("unlikely")
         is_new_winner = night.is_winners_only & (tried_before == 1)
         return (self._places >= 0) & (night.tried_count > 0) & (is_new_build | is_new_winner)
 
     @cached_property
+    def _is_lost(self) -> np.ndarray:
+        """Marks the reference's pairs whose kernels are gone."""
+        rows = np.full(len(self.reference.pairs), -1)
+        rows[self._rows[self._rows >= 0]] = np.flatnonzero(self._rows >= 0)
+        is_lost = np.isin(self.reference.problem, self._places[self._replaces]) & (rows < 0)
+        return (
+            is_lost & ~merely_skipped(self.reference, self.night, rows)
+            if is_lost.any()
+            else is_lost
+        )
+
+    @cached_property
     def _is_covered(self) -> np.ndarray:
         """Marks the reference's pairs of which the night says anything."""
-        covered = np.isin(self.reference.problem, self._places[self._replaces])
+        covered = self._is_lost.copy()
         covered[self._rows[self._rows >= 0]] = True
         return covered
 
@@ -124,11 +159,11 @@ class NewNight:
         return faster
 
     def _overlaid(
-        self, reference: TrainingSet, taken: np.ndarray, replaced: np.ndarray
+        self, reference: TrainingSet, night: TrainingSet, taken: np.ndarray, replaced: np.ndarray
     ) -> TrainingSet:
-        """Takes these pairs of the night, and on the `replaced` problems drops those it lacks."""
-        night, rows = first_reference(self.night), self._rows
-        stays = ~np.isin(reference.problem, self._places[replaced])
+        """Takes these pairs of the night, and on the `replaced` problems drops the lost ones."""
+        rows = self._rows
+        stays = ~(self._is_lost & np.isin(reference.problem, self._places[replaced]))
         stays[rows[rows >= 0]] = ~taken[rows >= 0]
 
         ids = np.append(reference.problems.index, night.problems.index)

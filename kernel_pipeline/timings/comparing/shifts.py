@@ -29,7 +29,7 @@ LEAST_CHANGE = 0.02
 _FINEST_CHANGE = 0.005
 _LEVELS = 0.75 * 2.0 ** np.arange(6)  # times the least change
 _CHANCE = 0.01
-_PRIOR_RATE, _PRIOR_PAIRS = 0.005, 100
+PRIOR_RATE, _PRIOR_PAIRS = 0.005, 100
 _LEAST_RATE = 0.0005
 _FEW = 0.1
 _LEAST_PROBLEMS = 5
@@ -108,7 +108,7 @@ class Shifts:
             moved, where = extent
             opposite = np.count_nonzero(-values > np.median(values[moved]) / 2)
             is_many = moved.sum() >= min(max(_FEW * len(moved), _LEAST_PROBLEMS), len(moved))
-            if where or (is_many and _is_lopsided(moved.sum(), opposite)):
+            if where or (is_many and is_lopsided(moved.sum(), opposite)):
                 shift = _shift(shared, extent)
                 found.append(Found(shift, np.flatnonzero(np.isin(pairs.problem, problems[moved]))))
         return found
@@ -123,7 +123,7 @@ class Shifts:
             moved = sign * own > limit
             if moved.any():
                 opposite = (-sign * own > max(limit, own[moved].abs().median() / 2)).sum()
-                confirmed[own.index[moved]] = _is_lopsided(moved.sum(), opposite)
+                confirmed[own.index[moved]] = is_lopsided(moved.sum(), opposite)
         for found in self.of_all:
             confirmed[self.pairs.problem[found.pairs]] = True
         return confirmed
@@ -152,7 +152,7 @@ class Shifts:
             # A kernel that is only noisier than the others moves both ways, and by no rule.
             size = np.median(values[extent.moved])
             opposite = np.count_nonzero(self._own[-sign][rows] > size / 2)
-            if extent.where or _is_lopsided(np.count_nonzero(values > size / 2), opposite):
+            if extent.where or is_lopsided(np.count_nonzero(values > size / 2), opposite):
                 found.append(Found(_shift(pairs.change[rows], extent), rows[extent.moved], kernel))
         return found
 
@@ -206,7 +206,7 @@ class Shifts:
 
         is_used = ~is_known[steps.pair]
         seen, beyond = (by_cell(steps.pair[is_used & mask]) for mask in (True, steps.size > level))
-        others_beyond = beyond.sum(axis=0) - beyond + _PRIOR_RATE * _PRIOR_PAIRS
+        others_beyond = beyond.sum(axis=0) - beyond + PRIOR_RATE * _PRIOR_PAIRS
         rate = others_beyond / (seen.sum(axis=0) - seen + _PRIOR_PAIRS)
         of_others = (rate * by_cell(slice(None))).sum(axis=1) / np.maximum(tries, 1)
         with np.errstate(divide="ignore"):
@@ -253,7 +253,7 @@ class Shifts:
         asked = asked & (spread > 0)
         spreads = np.sort(spread[repeats > 1])
         spiked = len(spreads) - np.searchsorted(spreads, own[asked] / 2)
-        rate = (spiked + _PRIOR_RATE * _PRIOR_PAIRS) / (repeats.sum() + _PRIOR_PAIRS)
+        rate = (spiked + PRIOR_RATE * _PRIOR_PAIRS) / (repeats.sum() + _PRIOR_PAIRS)
         tries = repeats[asked]
         moved = np.where(spread[asked] < own[asked] / 2, tries, tries // 2 + 1)
         borne_out = np.zeros(len(own), bool)
@@ -285,7 +285,7 @@ def _shift(change: np.ndarray, extent: _Extent) -> Shift:
     return Shift(ratio=ratio, problems=count, of_problems=len(change), where=extent.where)
 
 
-def _is_lopsided(count: int | np.integer, opposite: int | np.integer) -> bool:
+def is_lopsided(count: int | np.integer, opposite: int | np.integer) -> bool:
     """Whether things moved one way, and hardly the other."""
     chance = chance_of(np.array(count), np.array(count + opposite), 0.5)
     return bool(opposite <= _FEW * count or chance < _CHANCE**3)
