@@ -57,6 +57,15 @@ ModelOption = Annotated[
         autocompletion=model_keys,
     ),
 ]
+ModelOrFileOption = Annotated[
+    str | None,
+    Option(
+        "--model",
+        metavar="KEY|F",
+        help="Any unambiguous part of a model key, or a .kpmodel file, which needs no workspace.",
+        autocompletion=model_keys,
+    ),
+]
 VersionOption = Annotated[
     str | None, Option("--version", metavar="N", help="By default, the version in service.")
 ]

@@ -18,7 +18,7 @@ _PROBLEMS = (
 
 
 def select(
-    model: o.ModelOption = None,
+    model: o.ModelOrFileOption = None,
     problem: Annotated[
         list[str] | None,
         typer.Option(metavar="m=…,n=…,k=…", help=f"One problem; a GEMM also as MxNxK. {o.REPEATS}"),
@@ -90,7 +90,7 @@ def select(
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
         model_candidates = use_case.read_candidates(selector, candidates or (), opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
-        scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
+        scratch = use_case.scratch_for(selector, warn, is_needed=most_bytes is not None)
         with observing(f"asking {key}"):
             answers[key] = use_case.select(
                 selector,

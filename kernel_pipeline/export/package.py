@@ -70,7 +70,7 @@ def is_model_file(path: Path, _content: bytes) -> bool:
 
 def package(selector: Selector, candidates: Candidates) -> Export:
     """Writes an importable package of the model file and a copy of the runtime."""
-    model = _confined_model(selector, candidates)
+    model = _confined_model(selector, candidates).for_picks()
     return Export(partial(write_package, model), _summary(candidates))
 
 

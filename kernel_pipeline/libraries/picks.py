@@ -58,8 +58,8 @@ class ModelProblems:
     toolchain: str
     """The newest that it was timed under, or ""."""
     held_out: HeldOutFigure
-    companion_files: Sequence[Path]
-    """The files that came with its drops, such as MIOpen's perf-dbs, the oldest first."""
+    load_companions: Callable[[], Sequence[str]]
+    """Reads the files that came with its drops, such as MIOpen's perf-dbs, the oldest first."""
     load_timings: Callable[[], TrainingSet]
     load_scratch: Callable[[], Scratch | None]
 

@@ -40,7 +40,7 @@ class TargetFile:
 def like_of(request: PicksRequest) -> TargetFile | None:
     if len(paths := request.likes) > 1:
         raise WrongCall("this format takes one --like, which names the target's build")
-    return _read(paths[0]) if paths else None
+    return read_target(paths[0]) if paths else None
 
 
 def shipped_files(
@@ -63,10 +63,10 @@ def shipped_files(
     inside_folders = (file for folder in folders for file in sorted(folder.rglob("*.*")))
     named = (path for path in paths if not path.is_dir())
     files = [*named, *(file for file in inside_folders if is_wanted(file.name))]
-    return [_read(file) for file in dict.fromkeys(files)]
+    return [read_target(file) for file in dict.fromkeys(files)]
 
 
-def _read(path: Path) -> TargetFile:
+def read_target(path: Path) -> TargetFile:
     with errors_naming(f"--like {require_file(path)}"):
         return TargetFile(path, streams.read_text(path))
 

@@ -19,9 +19,9 @@ from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, Comparison
 from kernel_pipeline.workspace.comparisons import PICTURE_FILE, comparison_entry
+from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.training_sets import timings_of_version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _RECORD = "comparison.json"
@@ -116,7 +116,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     baseline, comparison.baselines = workspace_baseline(workspace, served, notes.append)
     if not calls and not baseline:
         return None
-    data = timings_of_version(workspace, version, served.model)
+    data = Evidence(served).timings
     ids = data.problems.index.to_numpy()
     if calls:
         weights = calls.counts_of(ids)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,11 +24,9 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import FileKind, Guard
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.drops import COMPANION
+from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.exports import export_settings
-from kernel_pipeline.workspace.feedback import read_feedback
 from kernel_pipeline.workspace.models import record_of
-from kernel_pipeline.workspace.training_sets import scratch_of_version, timings_of_version
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -80,8 +78,12 @@ class Exporter:
         return record_of(self.selector)
 
     @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.selector)
+
+    @property
     def timings(self) -> TrainingSet:
-        return timings_of_version(self.workspace, self.version, self.selector.model)
+        return self.evidence.timings
 
     @cached_property
     def few_kernels(self) -> FewKernels:
@@ -107,15 +109,13 @@ class Exporter:
         from kernel_pipeline.export.cpp.distillation import Distillation
         from kernel_pipeline.training.student import fit_student
 
-        trained_on = [drop.name for drop in self.version.drops]
-        feedback = read_feedback(self.workspace, self.selector.features.key, trained_on)
         return Distillation(
             self.selector,
             self.candidates,
             self.timings,
-            self.workspace.model(self.selector.key).out_of_fold(self.version),
+            self.evidence.out_of_fold,
             self.version.at_most,
-            [(pair.problem, pair.kernel) for pair in feedback.pairs],
+            self.evidence.later_failures,
             fit_student,
         )
 
@@ -135,20 +135,17 @@ class Exporter:
         )
 
     def answering(self, problems: ProblemSet) -> ModelProblems:
-        workspace, version = self.workspace, self.version
+        version = self.version
         efficiency = version.figures.mean if version.figures else None
-        companions = (workspace.drops.folder(drop.id) / COMPANION for drop in version.drops)
         return ModelProblems(
             self.selector,
             self.candidates,
             problems,
             version.newest_toolchain or "",
             HeldOutFigure(version.scored, efficiency, version.at_most),
-            list(filter(Path.is_file, companions)),
+            load_companions=lambda: self.evidence.companions,
             load_timings=lambda: self.timings,
-            load_scratch=partial(
-                scratch_of_version, workspace, version, self.selector.features.key
-            ),
+            load_scratch=lambda: self.evidence.scratch,
         )
 
 
@@ -257,10 +254,8 @@ def _deliver(
     kinds = {path: _file_kind(request.format, content) for path, content in files.items()}
     for path in files or [request.output]:
         guard.check(path, kinds.get(path))
-    # A workspace that cannot be written to is not pruned from here either.
-    for selector in selectors if workspace.is_writable else ():
-        with workspace.model(selector.key).changing_state() as state:
-            state.keep(selector.version)
+    for selector in selectors:
+        selector.file.source.keep()
     for path, content in files.items():
         if str(path) == "-" and isinstance(content, str):
             to_stdout(content)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN, Scratch
@@ -15,9 +16,11 @@ from kernel_pipeline.problems.problem_set import Cell, ProblemSet
 from kernel_pipeline.problems.routing import route
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import chunks, take
-from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.explain import explanations
+from kernel_pipeline.runtime.model_file import ModelFile, is_model_path
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.keys import matching_keys, one_key
 from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
@@ -54,7 +57,12 @@ def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict
 def load_models(
     workspace: Workspace, part: str | None, version: int | None, warn: Warn, *, only_one: bool
 ) -> dict[str, Selector]:
-    """Loads the models whose keys contain `part`. Raises if there is none."""
+    """Loads the models whose keys contain `part`, or the file of that name. Raises if none."""
+    if part and is_model_path(part):
+        if version is not None:
+            raise WrongCall(f"{part} holds one version, so leave out --version")
+        selector = Selector(ModelFile.read(part), match_pattern)
+        return {selector.key: selector}
     keys = matching_keys(workspace, part)
     if only_one or version is not None or len(keys) == 1:
         key = one_key(workspace, part)
@@ -66,6 +74,8 @@ def load_models(
 
 def narrow_model(workspace: Workspace, part: str | None, paths: Sequence[Path]) -> str | None:
     """Narrows `part` to one key, if only one of its models suits any of the files' problems."""
+    if is_model_path(part):
+        return part
     keys = matching_keys(workspace, part)
     if len(keys) == 1:
         return part
@@ -90,17 +100,13 @@ def read_candidates(
     return candidates
 
 
-def scratch_for(
-    workspace: Workspace, selector: Selector, warn: Warn, *, is_needed: bool
-) -> Scratch | None:
+def scratch_for(selector: Selector, warn: Warn, *, is_needed: bool) -> Scratch | None:
     """Reads the solvers' workspace sizes. A failure only warns, unless they are needed."""
     key = selector.features.key
     if key.family != "miopen" and not is_needed:
         return None
-    from kernel_pipeline.workspace.training_sets import scratch_of_version  # it needs pandas
-
     try:
-        scratch = scratch_of_version(workspace, record_of(selector), key)
+        scratch = Evidence(selector).scratch
     except PipelineError as error:
         if is_needed:
             raise

@@ -1,6 +1,7 @@
 """Reads a benchmark file into a DataFrame, and trains on one, with no workspace's files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,16 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.libraries.benchmark_files import files_of, normalize_file, normalize_frame
+from kernel_pipeline.libraries.benchmark_files import (
+    companion_of,
+    files_of,
+    normalize_file,
+    normalize_frame,
+)
 from kernel_pipeline.measure.families.user.space import family_size
 from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.model_file import ModelFile
+from kernel_pipeline.runtime.model_file import ModelFile, Source
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.column_roles import with_settled_roles
@@ -25,6 +31,7 @@ from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
 from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.timings.normalize import combine
+from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.suspects import (
     find_suspects,
@@ -33,6 +40,7 @@ from kernel_pipeline.timings.suspects import (
     without_suspects,
 )
 from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.evidence import held_out_files, timing_files
 
 
 def read_file(
@@ -46,13 +54,16 @@ def read_file(
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
     catalog = catalog or Catalog.load(settings)
     tables = []
+    companions: list[Path] = []
     for file, _, flags in files_of(path, sidecar, catalog, warn):
         with errors_naming(file):
             file_sidecar = sidecar_for(file, flags, catalog)
             tables.append(normalize_file(file, file_sidecar, settings, catalog=catalog, **options))
+        companions += filter(None, [companion_of(file)])
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
-    return tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))
+    table = tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))
+    return replace(table, companions=[str(path.absolute()) for path in companions])
 
 
 def read_frame(
@@ -69,7 +80,7 @@ def read_frame(
         frame = frame.reset_index(levels)
     stored_settings = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
     sidecar = sidecar.over(Sidecar.model_validate(stored_settings))
-    known = roles.pop("columns", ())
+    known, companions = roles.pop("columns", ()), roles.pop("companions", [])
     has_roles = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
     if has_roles:
         # The arguments add to what `read` found.
@@ -98,7 +109,7 @@ def read_frame(
         )
     for warning in table.warnings:
         warn(warning)
-    return table
+    return replace(table, companions=companions)
 
 
 def warn_of_unreadable_rows(table: Normalized, warn: Warn) -> None:
@@ -155,4 +166,9 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     version.space = family_size(settings, key)
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
         warn(warning)
-    return ModelFile(trained.model, version.info())
+    held_out = OutOfFold(
+        trained.held_out, data.problems, data.problems.index[:0], trained.shortlisted
+    )
+    companions = filter(Path.is_file, map(Path, table.companions))
+    evidence = held_out_files(held_out) | timing_files(data, [tables[key]], companions)
+    return ModelFile(trained.model, version.info(), source=Source(evidence))

@@ -22,8 +22,10 @@ from kernel_pipeline.timings.suspects import leads_in_words
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train
 from kernel_pipeline.workspace.cache import CacheEntry
+from kernel_pipeline.workspace.evidence import held_out_files
 from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.state import NOTHING_VALID, Contradiction, Decision, ModelState
+from kernel_pipeline.workspace.training_sets import drops_timing_files
 from kernel_pipeline.workspace.version import ParentModel, Version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -231,7 +233,8 @@ def _write_version(
             newest = data.problems.index.difference(known)
     version.number = last + 1
     held_out = OutOfFold(trained.held_out, data.problems, newest, trained.shortlisted)
-    store.write_version(version, trained.model, held_out, data.about.quality)
+    evidence = held_out_files(held_out) | drops_timing_files(store.workspace, version, data)
+    store.write_version(version, trained.model, evidence, data.about.quality)
     return version.number
 
 

@@ -1,6 +1,6 @@
 """A model as one file: a zip of `model.json` and numpy arrays, which ends in its checksum.
 
-Loading one runs no code from it.
+Loading one runs no code from it. Its folder `evidence` is for exports, and no pick needs it.
 """
 
 import hashlib
@@ -10,6 +10,8 @@ import os
 import re
 import types
 import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -18,7 +20,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from .constraints import Suspects
-from .errors import Damaged, Unreadable
+from .errors import Damaged, PipelineError, Unreadable
 from .files import FileKind, Guard
 from .model import Model
 from .predictors import PREDICTORS, Predictor
@@ -34,6 +36,7 @@ _STORED_KEYS = {
     "from_scratch": "own",
 }
 _INDEX = "model.json"
+_EVIDENCE = "evidence/"
 _TRAILER = re.compile(rb"kernel-pipeline model, format ([0-9]+), sha256 ([0-9a-f]{64})\Z")
 _CHECKSUM_DIGITS = 64
 _OPENING_BYTES = 30 + len(_INDEX)  # a zip's first header, and its first member's name
@@ -63,6 +66,30 @@ class Bars:
         return bool(self.suspects or self.retired or self.failed)
 
 
+class Source:
+    """Where a model came from: a training in memory, unless a subclass says otherwise."""
+
+    def __init__(self, evidence: Mapping[str, bytes] | None = None) -> None:
+        self._evidence = evidence or {}
+
+    def evidence(self) -> Mapping[str, bytes]:
+        """Returns the files of what it was trained on and judged by, if it has them."""
+        return self._evidence
+
+    def keep(self) -> None:
+        """Notes that it was exported."""
+
+
+class _Archive(Source):
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def evidence(self) -> Mapping[str, bytes]:
+        with zipfile.ZipFile(io.BytesIO(self._content)) as archive:
+            names = (name for name in archive.namelist() if name.startswith(_EVIDENCE))
+            return {name.removeprefix(_EVIDENCE): archive.read(name) for name in names}
+
+
 @dataclass(frozen=True)
 class ModelFile:
     """A model, and all else that its picks depend on."""
@@ -74,6 +101,10 @@ class ModelFile:
     """The problem id and kernel of each pair that failed since the model was trained."""
     candidates: list[str] | None = None
     """The candidates where a caller names none. By default, the model's kernels."""
+    source: Source = field(default_factory=Source, repr=False, compare=False)
+
+    def for_picks(self) -> "ModelFile":
+        return replace(self, source=Source())
 
     def under(self, bars: Bars) -> "ModelFile":
         model = replace(self.model, suspects=self.model.suspects | bars.suspects)
@@ -83,6 +114,9 @@ class ModelFile:
         """Returns the file's content, which is the same each time."""
         arrays: dict[str, np.ndarray] = {}
         index = json.dumps(_to_json(self, arrays, "arrays"), separators=(",", ":"))
+        evidence: Mapping[str, bytes] = {}
+        with suppress(PipelineError, OSError):  # its workspace may be gone, and it still picks
+            evidence = self.source.evidence()
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
             with archive.open(_INDEX, "w") as member:
@@ -90,6 +124,9 @@ class ModelFile:
             for name, array in arrays.items():
                 with archive.open(name, "w") as member:
                     np.save(member, array, allow_pickle=False)
+            for name in sorted(evidence):
+                with archive.open(_EVIDENCE + name, "w") as member:
+                    member.write(evidence[name])
             trailer = f"kernel-pipeline model, format {FORMAT}, sha256 "
             archive.comment = trailer.encode() + b"0" * _CHECKSUM_DIGITS
         body = content.getvalue()[:-_CHECKSUM_DIGITS]
@@ -111,6 +148,8 @@ class ModelFile:
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 file: ModelFile = from_json(cls, json.loads(archive.read(_INDEX)), archive)
+                if any(name.startswith(_EVIDENCE) for name in archive.namelist()):
+                    file = replace(file, source=_Archive(content))
             fault = file.model.probe.mismatch(file.model.features, file.model.kernels)
         except MemoryError:
             raise
@@ -134,6 +173,11 @@ class ModelFile:
 
     def write(self, path: Path, guard: Guard) -> None:
         guard.write(path, self.to_bytes(), MODEL_KIND)
+
+
+def is_model_path(text: str | None) -> bool:
+    """Whether a user's word for a model is a file's path, and no part of a key."""
+    return bool(text and (text.lower().endswith(SUFFIX) or MODEL_KIND.recognises(Path(text))))
 
 
 def _opens_as_model(opening: bytes) -> bool:

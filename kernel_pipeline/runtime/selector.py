@@ -230,7 +230,7 @@ class Selector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets a selector be copied, or sent to another process, as its model file."""
-        return _from_bytes, (self.file.to_bytes(), type(self), self.matcher)
+        return _from_bytes, (self.file.for_picks().to_bytes(), type(self), self.matcher)
 
     def _answer(
         self, problem: Problem, candidates: Iterable[str] | None, top: int | None

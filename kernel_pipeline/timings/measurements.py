@@ -41,6 +41,8 @@ class Normalized:
     absent: Absent | None = None
     """The meaning of a missing pair."""
     as_gemm: dict[str, str] | None = None
+    companions: list[str] = field(default_factory=list)
+    """The paths of the files that were read along with it, outside a workspace."""
 
     def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
         """Yields one table a model key, without the columns that only other keys fill."""
@@ -70,7 +72,10 @@ class Normalized:
         types = {name: wide.get(str(kind), kind) for name, kind in self.rows.dtypes.items()}
         frame = self.rows.astype(types)
         roles = {name: getattr(self, name) for name in (*_ROLES, *_LATER_ROLES)}
-        frame.attrs[ROLES_ATTRIBUTE] = roles | {"columns": sorted(frame)}
+        frame.attrs[ROLES_ATTRIBUTE] = roles | {
+            "columns": sorted(frame),
+            "companions": self.companions,
+        }
         return frame
 
     def stored_roles(self) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 Loading a selector through this module imports no pandas.
 """
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,11 @@ from kernel_pipeline.measure.families.user.space import family_size
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.runtime.model_file import SUFFIX, Bars, ModelFile
+from kernel_pipeline.runtime.model_file import SUFFIX, Bars, ModelFile, Source
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.workspace.evidence import ABOUT, LATER_FAILURES, is_evidence, read_out_of_fold
 from kernel_pipeline.workspace.feedback import read_feedback
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.records import read_if_intact, read_record, write_record
@@ -33,7 +36,6 @@ if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
 
 MODEL_FILE = f"model/model{SUFFIX}"
-_SHORTLISTED = "model/shortlisted.parquet"
 
 
 @dataclass(frozen=True)
@@ -176,21 +178,15 @@ class ModelStore:
         return None
 
     def write_version(
-        self, version: Version, model: Model, held_out: "OutOfFold", quality: "Quality"
+        self, version: Version, model: Model, evidence: Mapping[str, bytes], quality: "Quality"
     ) -> None:
         """Writes a version's folder, and notes the checksums of its files in its record."""
         with atomic(self.version_folder(version.number)) as draft:
             folder = draft / "model"
             folder.mkdir(parents=True)
             (draft / MODEL_FILE).write_bytes(ModelFile(model, version.info()).to_bytes())
-            for name, content in model.predictor.for_times().native_files().items():
+            for name, content in {**model.predictor.for_times().native_files(), **evidence}.items():
                 (folder / name).write_bytes(content)
-            held_out.picks.to_parquet(folder / "held_out.parquet")
-            if len(held_out.shortlisted):
-                held_out.shortlisted.to_parquet(draft / _SHORTLISTED)
-            held_out.problems.to_parquet(folder / "problems.parquet")
-            newest = held_out.newest.to_frame(index=False, name="problem_id")
-            newest.to_parquet(folder / "newest.parquet")
             write_record(draft / "quality.json", quality)
             version.files = checksums(draft)
             write_record(draft / "version.json", version)
@@ -206,7 +202,8 @@ class ModelStore:
     def model_file(self, version: Version) -> ModelFile:
         """Returns a version's model, with the kernels that were retired or found faulty since."""
         model = self.read_model(version)
-        return ModelFile(model, version.info()).under(self.bars(version, model.features.key))
+        file = ModelFile(model, version.info(), source=_Stored(self, version, model))
+        return file.under(self.bars(version, model.features.key))
 
     def bars(self, version: Version, key: ModelKey) -> Bars:
         feedback = read_feedback(self.workspace, key, without=[drop.name for drop in version.drops])
@@ -226,19 +223,25 @@ class ModelStore:
 
     def out_of_fold(self, version: Version) -> "OutOfFold":
         """Reads a version's held-out picks, or raises Damaged."""
-        import pandas as pd
+        return read_out_of_fold(self._stored_evidence(version))
 
-        from kernel_pipeline.timings.scoring import OutOfFold
+    def evidence(self, version: Version, model: Model) -> dict[str, bytes]:
+        """Returns the files that `Evidence` reads."""
+        files = self._stored_evidence(version)
+        if ABOUT not in files:  # an earlier release stored no timings with a version
+            from kernel_pipeline.workspace.training_sets import timing_files_of
 
+            files |= timing_files_of(self.workspace, version, model)
+        trained_on = [drop.name for drop in version.drops]
+        if pairs := read_feedback(self.workspace, model.features.key, trained_on).pairs:
+            failures = [(plain_fields(pair.problem), pair.kernel) for pair in pairs]
+            files[LATER_FAILURES] = json.dumps(failures).encode()
+        return files
+
+    def _stored_evidence(self, version: Version) -> dict[str, bytes]:
         folder = self._intact_folder(version)
-        picks, problems, newest = (
-            pd.read_parquet(folder / "model" / f"{name}.parquet")
-            for name in ("held_out", "problems", "newest")
-        )
-        shortlisted = pd.DataFrame()
-        if _SHORTLISTED in version.files:
-            shortlisted = pd.read_parquet(folder / _SHORTLISTED)
-        return OutOfFold(picks, problems, pd.Index(newest["problem_id"]), shortlisted)
+        paths = (folder / name for name in version.files)
+        return {path.name: path.read_bytes() for path in paths if is_evidence(path.name)}
 
     @property
     def validations_folder(self) -> Path:
@@ -259,6 +262,22 @@ class ModelStore:
             " another version: `kernel-pipeline run` trains one, and `promote` puts it in service"
             " if it is held"
         )
+
+
+@dataclass(frozen=True)
+class _Stored(Source):
+    store: ModelStore
+    version: Version
+    model: Model
+
+    def evidence(self) -> Mapping[str, bytes]:
+        return self.store.evidence(self.version, self.model)
+
+    def keep(self) -> None:
+        # A workspace that cannot be written to is not pruned from here either.
+        if self.store.workspace.is_writable:
+            with self.store.changing_state() as state:
+                state.keep(self.version.number)
 
 
 def record_of(selector: Selector) -> Version:

@@ -6,17 +6,17 @@ from pathlib import Path
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN, Scratch
+from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.timings.column_roles import disputed_columns, settle_roles, with_roles
 from kernel_pipeline.timings.drop_ref import DropRef
-from kernel_pipeline.timings.frames import is_text
-from kernel_pipeline.timings.measurements import Normalized, stack
+from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.timings.merge import BARS_KERNEL, RESULT_COLUMNS, merge
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import DatasetInfo, Quality, TrainingSet
+from kernel_pipeline.workspace.drops import COMPANION
+from kernel_pipeline.workspace.evidence import Files, timing_files
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.records import read_if_intact, read_record, write_record
 from kernel_pipeline.workspace.version import Version
@@ -96,15 +96,13 @@ def timings_of_version(workspace: Workspace, version: Version, model: Model) -> 
     return without_suspects(data, model.suspects)
 
 
-def scratch_of_version(workspace: Workspace, version: Version, key: ModelKey) -> Scratch | None:
-    """Returns the workspace sizes of a convolution model's solvers, if its drops record them."""
-    if OPS.get(key.op_type) is not CONV:
-        return None
-    also = ("kernel_name", SCRATCH_COLUMN)
-    tables = (workspace.drops.read_table(str(key), drop.id, also) for drop in version.drops)
-    names = [*CONV.fields, *also]
-    parts = [table.rows[names].dropna() for table in tables if set(names) <= set(table.rows)]
-    parts = [part for part in parts if len(part) and not is_text(part[SCRATCH_COLUMN])]
-    if not parts:
-        return None
-    return Scratch.of(key, {str(name): column.to_numpy() for name, column in stack(parts).items()})
+def timing_files_of(workspace: Workspace, version: Version, model: Model) -> Files:
+    return drops_timing_files(workspace, version, timings_of_version(workspace, version, model))
+
+
+def drops_timing_files(workspace: Workspace, version: Version, data: TrainingSet) -> Files:
+    """Encodes a version's training set, with what only its drops hold."""
+    drops, also = workspace.drops, ("kernel_name", SCRATCH_COLUMN)
+    tables = (drops.read_table(version.key, drop.id, also) for drop in version.drops)
+    companions = (drops.folder(drop.id) / COMPANION for drop in version.drops)
+    return timing_files(data, tables, filter(Path.is_file, companions))

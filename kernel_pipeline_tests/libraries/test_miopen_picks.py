@@ -155,7 +155,7 @@ def test_a_perf_db_that_several_models_share_is_read_once(tmp_path, monkeypatch)
     read = []
     line_chunks = streams.line_chunks
     monkeypatch.setattr(streams, "line_chunks", lambda path: read.append(path) or line_chunks(path))
-    assert PerfDb.read([old, new, old, new]).records == {key: "B:2;A:1;C:2"}
+    assert PerfDb.of([old.read_text(), new.read_text()] * 2).records == {key: "B:2;A:1;C:2"}
     assert read == [old, new]
     assert PerfDb.read([new, old, new]).records == {key: "B:2;A:1;C:2"}
 

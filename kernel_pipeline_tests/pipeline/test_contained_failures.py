@@ -32,7 +32,7 @@ def test_a_comparison_that_fails_stops_no_report_and_is_tried_again(workspace, s
         raise Unreadable("the share is away")
 
     with monkeypatch.context() as patch:
-        patch.setattr(comparisons, "timings_of_version", unreadable)
+        patch.setattr(comparisons, "Evidence", unreadable)
         assert "the share is away" in update_report(workspace).read_text()
     assert "the share is away" not in update_report(workspace).read_text()
     assert read_snapshot(workspace).model(KEY).comparison.held_out

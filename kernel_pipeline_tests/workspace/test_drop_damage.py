@@ -81,7 +81,8 @@ def test_training_and_retiring_read_checked_tables(workspace, drop_id):
     ingest(workspace)
     content = path.read_bytes()
     change_a_digit(path)
-    assert call("export", "--format", "kernel-set", "--output", "-").code == 0
+    assert call("export", "--format", "kernel-set", "--output", "-").code == 0  # it reads no drop
+    workspace.drops.read_table(KEY, drop_id, ())
     assert path.read_bytes() == content
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.hardware import is_rdna
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.benchmark_files import companion_names, companion_of
@@ -29,7 +28,7 @@ from kernel_pipeline.libraries.picks import (
     loses_only_predictions,
     ranked_problems,
 )
-from kernel_pipeline.libraries.target_build import device_of, like_of
+from kernel_pipeline.libraries.target_build import device_of, like_of, read_target
 from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -67,13 +66,11 @@ class PerfDb:
     """Each solver's parameters, by problem."""
 
     @classmethod
-    def read(cls, paths: Sequence[Path]) -> "PerfDb":
-        """Merges files in order. A repeated one is read once, in its last place."""
+    def of(cls, texts: Sequence[str]) -> "PerfDb":
+        """Merges files' texts in order. A repeated one is read once, in its last place."""
         perf_db = cls()
-        for path in reversed(dict.fromkeys(reversed(paths))):
-            with errors_naming(path):
-                for chunk in streams.line_chunks(path):
-                    perf_db.add(_PERF_RECORD.findall(chunk.decode()))
+        for text in reversed(dict.fromkeys(reversed(texts))):
+            perf_db.add(_PERF_RECORD.findall(text))
         return perf_db
 
     def add(self, records: Iterable[tuple[str, str]]) -> None:
@@ -97,7 +94,7 @@ def write(request: PicksRequest) -> Export:
     tally = Tally(request.unanswered)
     name = _file_name(request, tally)
     scratches = {model.selector.key: _scratch(model) for model in request.models}
-    perf_db = PerfDb.read([path for model in request.models for path in model.companion_files])
+    perf_db = PerfDb.of([text for model in request.models for text in model.load_companions()])
     tunable = perf_db.solvers()
     tuned = _target_perf_db(request, name).records
     perf_db.add(tuned.items())
@@ -237,7 +234,7 @@ def _algorithm(solver: str) -> str:
 def _target_perf_db(request: PicksRequest, name: str | None) -> PerfDb:
     """Reads the perf-dbs beside `--like`, and in the folder that the export goes to."""
     find_dbs = [*request.likes, *([request.folder / name] if request.folder and name else [])]
-    return PerfDb.read(list(filter(None, map(companion_of, find_dbs))))
+    return PerfDb.of([read_target(path).text for path in filter(None, map(companion_of, find_dbs))])
 
 
 def _perf_key(problem: RankedProblem, find_key: str) -> str:
