@@ -5,18 +5,27 @@ loads a model file and picks pays for numpy alone.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernel_pipeline.common.patterns import match_pattern
+from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
 from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns
-from kernel_pipeline.runtime.errors import WrongCall, warn_caller, warn_safely
+from kernel_pipeline.runtime.errors import (
+    PipelineError,
+    WrongCall,
+    some_of,
+    warn_caller,
+    warn_safely,
+)
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import Matcher
@@ -27,16 +36,29 @@ if TYPE_CHECKING:
 
     from kernel_pipeline.common.settings import Settings
     from kernel_pipeline.pipeline.compare import ComparedSides
-    from kernel_pipeline.pipeline.evaluate import EvaluatedModel, ScoredTable
+    from kernel_pipeline.pipeline.evaluate import ScoredTable
+    from kernel_pipeline.report.displays import Display
+    from kernel_pipeline.timings.measurements import Normalized
     from kernel_pipeline.timings.sidecar import Sidecar
-    from kernel_pipeline.workspace.models import ModelStore
+    from kernel_pipeline.workspace.snapshot import HeldOutPicks
     from kernel_pipeline.workspace.version import Version
 
 
-class Selector(runtime.Selector):
-    """The runtime's selector, with workspace loading and DataFrame results."""
+class _Displayed:
+    """Prints as a short table, in a terminal and in a notebook."""
 
-    _store: "ModelStore | None" = None
+    def _display(self) -> "Display":
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._display().text()
+
+    def _repr_html_(self) -> str:
+        return self._display().html()
+
+
+class Selector(_Displayed, runtime.Selector):
+    """The runtime's selector, with workspace loading and DataFrame results."""
 
     def __init__(self, file: ModelFile, matcher: Matcher = match_pattern) -> None:
         super().__init__(file, matcher)
@@ -57,9 +79,7 @@ class Selector(runtime.Selector):
 
         opened = Workspace.at(workspace)
         store = opened.model(one_key(opened, model))
-        selector = cls(store.model_file(store.choose_version(version)))
-        selector._store = store
-        return selector
+        return cls(store.model_file(store.choose_version(version)))
 
     @cached_property
     def record(self) -> "Version":
@@ -91,6 +111,31 @@ class Selector(runtime.Selector):
 
         return pd.DataFrame(super().rank_fields(fields, candidates, top))
 
+    def held_out_picks(self) -> "pd.DataFrame":
+        """Returns each scored problem, with the oracle and the pick of a model blind to it."""
+        from kernel_pipeline.report.displays import held_out_table
+
+        return held_out_table(self._held_out())
+
+    def plot(self, path: str | os.PathLike[str] | None = None, *, force: bool = False) -> "Figure":
+        """Draws its held-out picks. With a `path`, it also writes the picture as PNG."""
+        from kernel_pipeline.report.charts import held_out_figure
+
+        if not self.figures:
+            raise PipelineError(f"{self.key} has too few scored problems to draw")
+        return _saved(held_out_figure(self._held_out(), self.key), path, force)
+
+    def _held_out(self) -> "HeldOutPicks":
+        from kernel_pipeline.workspace.evidence import Evidence
+        from kernel_pipeline.workspace.snapshot import HeldOutPicks
+
+        return HeldOutPicks(self.model, Evidence(self).out_of_fold)
+
+    def _display(self) -> "Display":
+        from kernel_pipeline.report.displays import of_version
+
+        return of_version(self.record)
+
 
 def read(path: str | os.PathLike[str], **source: Any) -> "pd.DataFrame":
     """Reads a benchmark file of any known format into one row a measurement.
@@ -110,18 +155,97 @@ def train(
     `model` chooses among several model keys, by words of one. `source` takes a sidecar's keys, for
     a table that did not come from `read`.
     """
-    from kernel_pipeline.pipeline import tables
+    from kernel_pipeline.pipeline.tables import train_table
 
-    settings = _settings()
-    timings = _path_or_frame(table)
-    if isinstance(timings, Path):
-        rows = tables.read_file(timings, _sidecar(source), settings, warn_caller)
-    else:
-        rows = tables.read_frame(timings, _sidecar(source), settings, warn_caller)
-    return Selector(tables.train_table(rows, model, settings, warn_caller))
+    return Selector(train_table(_normalized(table, source), model, _settings(), warn_caller))
 
 
-class Evaluation(dict[str, Any]):
+def train_all(table: "pd.DataFrame | str | os.PathLike[str]", **source: Any) -> list[Selector]:
+    """Trains a selector for each model key of a table, such as a find-db's. It stores nothing."""
+    from kernel_pipeline.pipeline.tables import timed_by_key, train_table
+
+    rows = _normalized(table, source)
+    keys = sorted(map(str, timed_by_key(rows, "the table")))
+    return [Selector(train_table(rows, key, _settings(), warn_caller)) for key in keys]
+
+
+def workload(
+    *paths: "pd.DataFrame | str | os.PathLike[str]",
+    rank: runtime.Selector | Sequence[runtime.Selector] | None = None,
+) -> "pd.DataFrame":
+    """Lists the problems in traces, logs or tables, each with its calls.
+
+    With selectors as `rank`, those most worth tuning come first.
+    """
+    import pandas as pd
+
+    from kernel_pipeline.pipeline.workload import list_workload
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    if not paths:
+        raise WrongCall("workload takes at least one file")
+    selectors = None if rank is None else _by_key(rank)
+    listing = list_workload(
+        Workspace.at(), list(map(_path_or_frame, paths)), warn_caller, selectors
+    )
+    if listing.errors:
+        raise PipelineError(some_of(listing.errors))
+    columns = {
+        n: [None if cell == "" else cell for cell in cells] for n, cells in listing.columns.items()
+    }
+    return pd.DataFrame(columns)
+
+
+def export(
+    selector: runtime.Selector | Sequence[runtime.Selector],
+    format: str,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    problems: Any = None,
+    like: Any = None,
+    into: str | os.PathLike[str] | None = None,
+    candidates: str | os.PathLike[str] | Sequence[str] | None = None,
+    top: int | None = None,
+    within: float | None = None,
+    namespace: str = SHORT_NAMESPACE,
+    force: bool = False,
+) -> str:
+    """Writes what `export --format` does, and returns its summary.
+
+    A file of picks takes several selectors. `problems` is a DataFrame, a path, or a list of paths,
+    and `like` a path or a list. `candidates` is a file or a kernel set, or else a list of names.
+    """
+    from kernel_pipeline.libraries import FORMATS, checked_output
+    from kernel_pipeline.pipeline import export as use_case
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    if format not in FORMATS:
+        raise WrongCall(f"the format {format!r} is not one of {', '.join(FORMATS)}")
+    if top is not None and top < 1:
+        raise WrongCall(f"top must be at least 1, not {top}")
+    sources, likes = _sources(problems), _sources(like)
+    place, users_file = (
+        None if path is None else Path(path).expanduser() for path in (output, into)
+    )
+    form = FORMATS[format]
+    place = checked_output(
+        form, place, users_file, problems=sources, like=likes, top=top, within=within
+    )
+    options = use_case.FormatOptions(namespace, top, within or DEFAULT_WITHIN, likes)
+    request = use_case.ExportRequest(form, place, options, (), sources, force, users_file)
+    if isinstance(candidates, str | os.PathLike):
+        request = replace(request, candidates=[os.fspath(candidates)])
+    elif candidates is not None:
+        request = replace(request, kernels=candidates)
+    outcome = use_case.export(
+        Workspace.at(), _by_key(selector), request, sys.stdout.write, warn_caller
+    )
+    if outcome.errors:
+        raise PipelineError(f"{place} is written without these: {some_of(outcome.errors)}")
+    return outcome.describe(place)
+
+
+class Evaluation(_Displayed, dict[str, Any]):
     """What `evaluate --json` prints, with each problem's picks and a picture."""
 
     def __init__(self, scored: "ScoredTable") -> None:
@@ -133,9 +257,16 @@ class Evaluation(dict[str, Any]):
         """Returns each problem's picks and times: NaN if untimed, and infinite if it fails."""
         return self._scored.table
 
-    def plot(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Writes the picture as PNG. It replaces only a picture, unless `force` is set."""
-        self._scored.plot(Path(path).expanduser(), Guard(force=force, way_out="force=True"))
+    def plot(self, path: str | os.PathLike[str] | None = None, *, force: bool = False) -> "Figure":
+        """Draws the result. With a `path`, it also writes the picture as PNG."""
+        from kernel_pipeline.report.charts import evaluation_figure
+
+        return _saved(evaluation_figure(self._scored.evaluation, self._scored.table), path, force)
+
+    def _display(self) -> "Display":
+        from kernel_pipeline.report.displays import of_evaluation
+
+        return of_evaluation(self._scored.evaluation)
 
 
 def evaluate(
@@ -151,12 +282,14 @@ def evaluate(
 ) -> Evaluation:
     """Scores the picks of one selector, or of several, on a table of timings. It stores nothing.
 
+    Selectors of one model key are compared, and those of different keys give one total.
     `baseline` is a kernel's name, picks with a column `kernel`, or a selector. `weight` names a
     column, or has a number for each row. `source` takes a sidecar's keys.
     """
     import pandas as pd
 
     from kernel_pipeline.pipeline import evaluate as use_case
+    from kernel_pipeline.pipeline.tables import read_table
 
     timings = _path_or_frame(table)
     if weight is not None and not isinstance(weight, str):
@@ -166,36 +299,37 @@ def evaluate(
             raise WrongCall("weight has another index than the table")
         timings, weight = timings.assign(weight_of_row=weight), "weight_of_row"
     selectors = selector if isinstance(selector, Sequence) else [selector]
-    if len({entry.key for entry in selectors}) != 1:
-        raise WrongCall("evaluate takes one selector, or several of one model key")
-    models: dict[str, EvaluatedModel] = {}
+    by_key: dict[str, dict[str, use_case.EvaluatedModel]] = {}
     for place, entry in enumerate(selectors, 1):
+        models = by_key.setdefault(entry.key, {})
         name = f"version {entry.version}"
         name += f" ({place})" if name in models else ""
-        models[name] = _evaluated_model(entry, candidates)
-    versions = {entry.selector.version: entry.trained_on for entry in models.values()}
+        models[name] = use_case.EvaluatedModel(entry, entry.choose(candidates))
+    if not by_key or (len(by_key) > 1 and (len(by_key) < len(selectors) or header)):
+        raise WrongCall(
+            "evaluate takes several selectors of one model key, or one for each of several"
+        )
+    versions = {model.selector.version: model.trained_on for model in models.values()}
+    header_path = None if header is None else Path(header).expanduser()
     shipped: Any = baseline
     if hasattr(baseline, "rank_fields"):
-        shipped = _evaluated_model(shipped, None)
+        shipped = use_case.EvaluatedModel(shipped, shipped.choose(None))
     elif baseline is not None and not isinstance(baseline, str):
         shipped = _path_or_frame(baseline)
     request = use_case.EvaluationRequest(
-        models,
+        [use_case.Entrants(models, header_path, versions.get) for models in by_key.values()],
         [] if shipped is None else [shipped],
         weight or "",
-        [] if workload is None else [_path_or_frame(workload)],
-        None if header is None else Path(header).expanduser(),
-        versions.get,
+        _sources(workload),
     )
     origin = timings if isinstance(timings, Path) else "the table"
     settings = _settings()
-    devices = [selectors[0].features.key.device]
-    sidecar = _sidecar(source)
-    rows = use_case.read_table(timings, sidecar, settings, devices, warn_caller, request.weight)
+    devices = [entry.features.key.device for entry in selectors]
+    rows = read_table(timings, _sidecar(source), settings, devices, warn_caller, request.weight)
     return Evaluation(use_case.evaluate(rows, origin, request, settings, warn_caller))
 
 
-class Comparison(dict[str, Any]):
+class Comparison(_Displayed, dict[str, Any]):
     """What `compare --json` prints, with each problem's best times and a picture."""
 
     def __init__(self, compared: "ComparedSides") -> None:
@@ -212,6 +346,11 @@ class Comparison(dict[str, Any]):
         from kernel_pipeline.report.change_charts import changes_figure
 
         return _saved(changes_figure(self._compared.models), path, force)
+
+    def _display(self) -> "Display":
+        from kernel_pipeline.report.displays import of_changes
+
+        return of_changes(self._compared.changes)
 
 
 def compare(
@@ -233,7 +372,7 @@ def compare(
     if fail_over is not None and not (isinstance(fail_over, int | float) and 0 <= fail_over < 1):
         raise WrongCall(f"fail_over is a share below 1, such as 0.03, not {fail_over!r}")
     before, after = (side if isinstance(side, str) else _path_or_frame(side) for side in (old, new))
-    workloads = [] if workload is None else [_path_or_frame(workload)]
+    workloads = _sources(workload)
     compared = use_case.compare(
         before,
         after,
@@ -310,17 +449,29 @@ def _saved(figure: "Figure", path: str | os.PathLike[str] | None, force: bool) -
     return figure
 
 
-def _evaluated_model(
-    selector: runtime.Selector, candidates: Sequence[str] | None
-) -> "EvaluatedModel":
-    from kernel_pipeline.pipeline.evaluate import EvaluatedModel
+def _sources(given: Any) -> list[Any]:
+    """Reads an argument that is one table or path, or a list of paths."""
+    is_several = isinstance(given, list | tuple) and all(
+        isinstance(p, str | os.PathLike) for p in given
+    )
+    return [] if given is None else list(map(_path_or_frame, given if is_several else [given]))
 
-    trained_on = selector.model.timings.problem_id
-    # A model need not hold its timings. Its workspace always has the problems.
-    if not len(trained_on) and isinstance(selector, Selector) and selector._store:
-        trained_on = selector._store.out_of_fold(selector.record).problems.index.to_numpy()
-    chosen = selector.choose(candidates)
-    return EvaluatedModel(selector, chosen, trained_on if len(trained_on) else None)
+
+def _by_key(given: runtime.Selector | Sequence[runtime.Selector]) -> dict[str, runtime.Selector]:
+    selectors = given if isinstance(given, Sequence) else [given]
+    if not (selectors and all(isinstance(entry, runtime.Selector) for entry in selectors)):
+        raise WrongCall("give a Selector, or a list of them")
+    if len(by_key := {entry.key: entry for entry in selectors}) < len(selectors):
+        raise WrongCall("give one selector for each model key")
+    return by_key
+
+
+def _normalized(table: Any, source: dict[str, Any]) -> "Normalized":
+    from kernel_pipeline.pipeline.tables import read_file, read_frame
+
+    if isinstance(timings := _path_or_frame(table), Path):
+        return read_file(timings, _sidecar(source), _settings(), warn_caller)
+    return read_frame(timings, _sidecar(source), _settings(), warn_caller)
 
 
 def _sidecar(keys: dict[str, Any]) -> "Sidecar":

@@ -39,7 +39,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
         ],
         export.export: [
             "export --format cpp --output selector.hpp",
-            "export --format hipblaslt --problems app.log --output out.txt",
+            "export --format hipblaslt --problems app.log --into tuned.txt",
         ],
         workload.workload: ["workload trace.json.gz --output workload.csv"],
     },
@@ -62,6 +62,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
         sweep.sweep: [
             "sweep --family triton --op gemm_universal",
             "sweep --shortlist --problems trace.json.gz",
+            "sweep --shortlist --problems app.log --commands time.sh",
         ],
         kernels.kernels: ["kernels --config set.json --validate --arch gfx950"],
         run.worker: ["worker --devices-only"],

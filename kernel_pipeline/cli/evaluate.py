@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _VERSION = "It may be repeated. By default, the version in service."
 _BASELINE = (
-    "What you ship today: one kernel, a file of picks, or an exported header. Of several, the first"
-    " that has a pick for a problem counts."
+    "What you ship today: one kernel, a file of picks, a vLLM configuration, or an exported"
+    " header. Of several, the first that has a pick for a problem counts."
 )
 _WEIGHT = "The table's column that has each problem's calls."
 _WORKLOAD = f"Score only this workload's problems, weighted by their calls. {o.REPEATS}"
@@ -31,7 +31,7 @@ _REGRESSIONS_SHOWN = 5
 @o.with_source_flags
 def evaluate(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Timings in any known format.")],
-    model: o.ModelOption = None,
+    model: o.ModelOrFileOption = None,
     version: Annotated[list[str] | None, typer.Option(metavar="N", help=_VERSION)] = None,
     baseline: Annotated[list[str] | None, typer.Option(metavar="KERNEL|F", help=_BASELINE)] = None,
     weight: Annotated[str | None, typer.Option(metavar="COLUMN", help=_WEIGHT)] = None,
@@ -48,14 +48,14 @@ def evaluate(
 ) -> None:
     """Score a model on a table of timings, against what you ship today.
 
-    It stores nothing.
+    A table of several models, such as a find-db, gives one total. It stores nothing.
     """
     if weight and workload:
         raise WrongCall("give either --weight or --workload")
     if str(output) == "-":
         raise WrongCall("the figures go to standard output, so --output names a file")
     from kernel_pipeline.pipeline.evaluate import evaluate_in_workspace
-    from kernel_pipeline.pipeline.output_kinds import SCORES
+    from kernel_pipeline.pipeline.output_kinds import SCORES, write_picture
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
 
@@ -74,7 +74,7 @@ def evaluate(
             weight=weight or "",
             workloads=workload,
         )
-    guard = Guard([table, *baseline, *workload, *candidates], force)
+    guard = Guard([table, model, *baseline, *workload, *candidates], force)
     if as_json:
         print(scored.evaluation.model_dump_json(indent=1))
     else:
@@ -84,7 +84,9 @@ def evaluate(
         text = csv_text(list(scored.table), rows)
         deliver(text, output, SCORES(text), guard)
     if plot:
-        scored.plot(plot, guard)
+        from kernel_pipeline.report.charts import evaluation_figure, png
+
+        write_picture(plot, png(evaluation_figure(scored.evaluation, scored.table)), guard)
         tell(f"wrote {plot}")
     hints = {"--plot F.png for a picture": plot, "--output F.csv for every problem": output}
     if not as_json and (unused := [hint for hint, path in hints.items() if not path]):
@@ -100,6 +102,9 @@ def _show(evaluation: "EvaluationRecord") -> None:
     show(f"{evaluation.model}: {problems}, on which the oracle takes {oracle}\n")
     show_table(tables.result_rows(evaluation, evaluation.partial))
     show()
+    if evaluation.models:
+        show_table(tables.model_result_rows(evaluation))
+        show()
     for result in evaluation.results:
         if saving := tables.time_saved(result):
             show(f"{result.name} {saving}.")

@@ -8,7 +8,14 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, tell_table
+from kernel_pipeline.cli.terminal import (
+    deliver,
+    print_result,
+    show_as_it_is,
+    tell,
+    tell_table,
+    warn,
+)
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.plurals import counted, out_of
 
@@ -34,6 +41,11 @@ _FROM = "In a search: start from this related model. Any part of its key will do
 _PAIRS = (
     "With --builds, --budget or --shortlist: only write the pairs, as JSON or as a CSV to fill in."
 )
+_COMMANDS = (
+    "With --shortlist: only write the library's own commands, or its tuner's input. `run` reads"
+    " what they print."
+)
+_FIRST = "With --shortlist: only the N problems that are most worth tuning."
 _BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
 
 
@@ -55,6 +67,8 @@ def sweep(
         str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=o.model_keys)
     ] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
+    commands: Annotated[Path | None, typer.Option(metavar="OUT", help=_COMMANDS)] = None,
+    first: Annotated[int | None, typer.Option(min=1, metavar="N", help=_FIRST)] = None,
     build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
     shortlist: Annotated[bool, typer.Option("--shortlist", help=_SHORTLIST)] = False,
     model: Annotated[
@@ -75,6 +89,10 @@ def sweep(
 
     if minutes is not None and not 0 < minutes < math.inf:
         raise WrongCall(f"--minutes must be a number above 0, not {minutes:g}")
+    if commands and (pairs or build_only or not shortlist):
+        raise WrongCall(
+            "--commands needs --shortlist, and goes with neither --pairs nor --build-only"
+        )
     request = SweepRequest(
         family=family,
         op=op,
@@ -92,18 +110,30 @@ def sweep(
         start_from=start_from,
         shortlist=shortlist,
         model=model,
-        pairs_only=pairs is not None,
+        first=first,
+        pairs_only=bool(pairs or commands),
         build_only=build_only,
     )
     opened = Workspace.open(workspace)
+    guard = Guard([*request.config, *request.problems], force)
+    if commands:
+        from kernel_pipeline.pipeline.sweeps.commands import write_commands
+
+        with observing("choosing the shortlists"):
+            lines = write_commands(opened, request, commands, guard, print_result, warn)
+        tell("\n".join(lines))
+        return
+    chosen = []
     with observing() as observer:
         for outcome in sweep_anywhere(opened, request, observer):
             if isinstance(outcome, SweepResult):
                 _show_result(outcome)
             elif isinstance(outcome, SweepBuilds):
                 _show_builds(outcome)
-            elif pairs:
-                _write_pairs(outcome, pairs, Guard([*request.config, *request.problems], force))
+            else:
+                chosen.append(outcome)
+    if pairs and chosen:
+        _write_pairs(chosen, pairs, guard)
 
 
 def _show_result(result: "SweepResult") -> None:
@@ -126,23 +156,25 @@ def _show_builds(builds: "SweepBuilds") -> None:
         raise PipelineError(f"{out_of(builds.failed, total, 'build')} failed")
 
 
-def _write_pairs(chosen: "ChosenPairs", path: Path, guard: "Guard") -> None:
+def _write_pairs(chosen: list["ChosenPairs"], path: Path, guard: "Guard") -> None:
     from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
     from kernel_pipeline.pipeline.sweeps.pairs import as_json, as_table
     from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX
 
     is_table = path.suffix.lower() == ".csv"
     if is_table:
-        table, sidecar = as_table(chosen.plan, chosen.tasks)
+        table, sidecar = as_table(chosen)
         sidecar_path = path.with_name(path.name + SIDECAR_SUFFIX)
         sidecar_kind = plan_sidecar_kind(sidecar)
         guard.check(sidecar_path, sidecar_kind)
         guard.write(path, table, PAIRS_TO_TIME(table))
         guard.write(sidecar_path, sidecar, sidecar_kind)
     else:
-        deliver(as_json(chosen.plan, chosen.tasks), path, PAIRS, guard)
-    count = counted(sum(len(kernels) for _, kernels in chosen.tasks), "pair")
-    if not chosen.plan.request.shortlist:
+        deliver(as_json(chosen), path, PAIRS, guard)
+    count = counted(sum(len(kernels) for part in chosen for _, kernels in part.tasks), "pair")
+    if saving := chosen[0].plan.saving:
+        tell(saving)
+    if not chosen[0].plan.request.shortlist:
         tell(f"{count}. Measure them, `run` the result, and ask again")
     elif is_table:
         tell(f"{count}. Measure them, and `run` the result")

@@ -82,6 +82,8 @@ class Export:
     """Why it must not be written, unless the user insists."""
     beside: dict[str, str] = field(default_factory=dict)
     """Further texts that belong in the same folder, by file name."""
+    next_steps: list[str] = field(default_factory=list)
+    """The commands that use it."""
     few_kernels: KernelChoice | None = None
     header: HeaderFigure | None = None
     scored_kernels: int = 0

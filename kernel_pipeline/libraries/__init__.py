@@ -5,12 +5,15 @@ and a `Format` to its library's row, or to `GENERIC_FORMATS`. A folder's modules
 when they are used, so `--help` can list the formats at no cost.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-Part = Literal["timings", "workload", "header"]
+from kernel_pipeline.runtime.errors import WrongCall
+
+Part = Literal["timings", "workload", "header", "baseline"]
 WriterInput = Literal["model", "header", "few kernels", "problems", "picks"]
 """What a writer is called with. Every writer returns an `Export`.
 
@@ -31,7 +34,7 @@ class Format(NamedTuple):
     """The module, within kernel_pipeline, that has the functions named below."""
     input: WriterInput
     options: tuple[str, ...] = ()
-    """Which of `top`, `within`, `like` and `problems` it takes. `problems` is then required."""
+    """Which of `top`, `within`, `like`, `into` and `problems` it takes. It needs `problems`."""
     published_as: str = ""
     """Its name in exports/KEY/, if it can go there. A name with no suffix is a folder's."""
     is_text: bool = True
@@ -52,13 +55,13 @@ class Format(NamedTuple):
 
 class Library(NamedTuple):
     parts: tuple[Part, ...] = ()
-    """The modules of its folder that read benchmark files, read workloads or extend a header."""
+    """Its modules that read benchmark files, workloads or baselines, or extend a header."""
     formats: tuple[Format, ...] = ()
 
 
 def _picks(name: str, about: str, module: str, published_as: str, kernels: str) -> Format:
     """Describes the file from which a library loads its picks."""
-    options = ("problems", "like")
+    options = ("problems", "like", "into")
     return Format(
         name, about, f"libraries.{module}", "picks", options, published_as, kernels=kernels
     )
@@ -202,13 +205,58 @@ LIBRARIES = {
     "hipblaslt": Library(("timings", "workload"), (_HIPBLASLT, _TUNABLEOP)),
     "cutlass": Library(("timings",)),
     "pytorch": Library(("timings", "workload")),
-    "vllm": Library(("timings",), (_VLLM,)),
+    "vllm": Library(("timings", "baseline"), (_VLLM,)),
 }
 FORMATS = {
     form.name: form
     for formats in (GENERIC_FORMATS, *(library.formats for library in LIBRARIES.values()))
     for form in formats
 }
+COMMANDS = tuple(
+    FORMATS[name]._replace(about=tool, module=f"libraries.{name}.commands")
+    for name, tool in {"miopen": "MIOpenDriver", "hipblaslt": "hipblaslt-bench"}.items()
+)
+"""The writers of `sweep --commands`. Each takes the kernels that its library's export does."""
+
+
+def formats_taking(option: str) -> str:
+    return ", ".join(name for name, form in FORMATS.items() if option in form.options)
+
+
+def checked_output(
+    form: Format,
+    output: Path | None,
+    into: Path | None,
+    *,
+    problems: Sized | None,
+    like: Sized | None,
+    top: int | None,
+    within: float | None,
+) -> Path:
+    """Refuses an export's options that do not go together. Returns where it is written."""
+    takes = form.options
+    if "problems" in takes and not problems:
+        raise WrongCall(f"--format {form.name} needs --problems")
+    for name, value in {"problems": problems, "like": like, "into": into}.items():
+        if value and name not in takes:
+            raise WrongCall(f"--{name} goes only with --format {formats_taking(name)}")
+    if within is not None and (top or "within" not in takes or not 0 < within <= 1):
+        raise WrongCall(
+            f"--within takes a share such as 0.95, for {formats_taking('within')}, without --top"
+        )
+    if top and "top" not in takes:
+        raise WrongCall(
+            "to confine a selector to N kernels, export those and pass them as --candidates"
+        )
+    if not (place := output or into):
+        raise WrongCall(f"give --output{', or --into' if 'into' in takes else ''}")
+    if into and not into.exists():
+        raise WrongCall(f"--into {into}: there is no such file. --output makes a new one")
+    if into and not output and into.suffix.lower() in (".gz", ".bz2", ".xlsx"):
+        raise WrongCall(f"--into {into}: no library loads a {into.suffix}, so give --output too")
+    if str(place) == "-" and not form.is_text:
+        raise WrongCall(f"--format {form.name} is not text, so --output names a file or a folder")
+    return place
 
 
 def modules_for(part: Part) -> list[ModuleType]:

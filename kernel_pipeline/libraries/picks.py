@@ -5,7 +5,7 @@ The JSON file, which is no library's, is written here too.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -62,6 +62,8 @@ class ModelProblems:
     """Reads the files that came with its drops, such as MIOpen's perf-dbs, the oldest first."""
     load_timings: Callable[[], TrainingSet]
     load_scratch: Callable[[], Scratch | None]
+    shortlists: Sequence[Sequence[str]] | None = None
+    """The kernels to time on each problem. They take the place of its ranking."""
 
     @cached_property
     def timings(self) -> TrainingSet:
@@ -79,6 +81,13 @@ class ModelProblems:
         self, fields: Columns, candidates: Candidates, top: int | None
     ) -> dict[int, "Ranking"]:
         """Ranks the kernels on each problem that one of them can run, by the problem's row."""
+        if self.shortlists is not None:
+            return {
+                row: Ranking(
+                    [RankedKernel(n, np.nan, _parameters(candidates, n)) for n in names], True, {}
+                )
+                for row, names in enumerate(self.shortlists)
+            }
         table = self.selector.rank_fields(fields, candidates, top)
         rows, kernels, ms, in_range = (
             table[name].tolist() for name in ("problem", "kernel", "predicted_ms", "in_range")
@@ -117,6 +126,10 @@ class PicksRequest:
     """The folder that the file goes to."""
     unanswered: int = 0
     """How many of the listed problems are in no model's share."""
+    into: Path | None = None
+    """The user's file, or a folder with it, that the picks are added to. It is among `likes`."""
+    output: Path | None = None
+    """Where commands go, which may have to name their own file."""
 
 
 class RankedKernel(NamedTuple):
@@ -166,6 +179,11 @@ class RankedProblem:
         return self.model.problems.places[self.row]
 
     @property
+    def position(self) -> int:
+        """Its place among the problems of all models."""
+        return self.model.problems.positions[self.row]
+
+    @property
     def calls(self) -> float:
         return float(self.model.problems.counts[self.row])
 
@@ -193,14 +211,24 @@ class Tally:
         self.left_out.setdefault(cause, {})[place.removesuffix(": ")] = None
 
     def export(self, content: str | dict[str, str], beside: dict[str, str] | None = None) -> Export:
+        warnings = self._warnings("there is no pick to write")
+        return Export(content, self._summary(), warnings, self.refusal, beside or {})
+
+    def to_time(self, content: str | dict[str, str], *, each_kernel: bool = True) -> Export:
+        """Returns commands. Without `each_kernel`, the library's tuner chooses what to time."""
+        summary = counted(len(self.written), "problem")
+        if each_kernel:
+            summary = f"{counted(sum(len(p.ranked) for p in self.written), 'timing')} on {summary}"
+        return Export(content, summary, self._warnings("there is nothing to time"))
+
+    def _warnings(self, if_empty: str) -> list[str]:
         left_out = [
             f"left out {counted(len(places), 'problem')} ({cause}): {some_of(places, 2)}"
             for cause, places in self.left_out.items()
         ]
         if not self.written and not self.remarks:
-            raise PipelineError("; ".join(["there is no pick to write", *left_out]))
-        warnings = [*left_out, *dict.fromkeys(self.warnings)]
-        return Export(content, self._summary(), warnings, self.refusal, beside or {})
+            raise PipelineError("; ".join([if_empty, *left_out]))
+        return [*left_out, *dict.fromkeys(self.warnings)]
 
     def _summary(self) -> str:
         """Counts the picks by what speaks for them, and gives a figure for those that it covers."""
@@ -260,6 +288,15 @@ def ranked_problems(
                 tally.leave_out(place, "out of the model's range")
             else:
                 yield RankedProblem(model, row, kinds[row], fields, *ranking)
+
+
+def in_order(problems: Iterable[RankedProblem]) -> list[RankedProblem]:
+    return sorted(problems, key=lambda problem: problem.position)
+
+
+def _parameters(candidates: Candidates, name: str) -> dict[str, Value]:
+    """Today's kernel may be one that the model does not know."""
+    return candidates.parameters(name) if name in candidates.position_of else {}
 
 
 def loses_only_predictions(path: Path, content: str) -> bool:

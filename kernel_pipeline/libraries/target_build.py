@@ -22,6 +22,7 @@ class TargetFile:
 
     path: Path
     text: str
+    flag: str = "--like"
 
     @cached_property
     def rows(self) -> list[list[str]]:
@@ -29,8 +30,12 @@ class TargetFile:
         lines = (line.strip(" ,;\t") for line in self.text.split("\n"))
         return [[cell.strip(' "') for cell in re.split("[,;\t]", line)] for line in lines if line]
 
+    @property
+    def lines(self) -> list[str]:
+        return self.text.removesuffix("\n").split("\n") if self.text else []
+
     def error(self, cause: str) -> PipelineError:
-        return PipelineError(f"--like {self.path}: {cause}")
+        return PipelineError(f"{self.flag} {self.path}: {cause}")
 
     def check_arch(self, arch: str, device: DeviceProperties) -> None:
         if bare_arch(arch) != device.arch:
@@ -39,8 +44,8 @@ class TargetFile:
 
 def like_of(request: PicksRequest) -> TargetFile | None:
     if len(paths := request.likes) > 1:
-        raise WrongCall("this format takes one --like, which names the target's build")
-    return read_target(paths[0]) if paths else None
+        raise WrongCall("this format takes one --like or --into, which names the target's build")
+    return read_target(paths[0], request) if paths else None
 
 
 def shipped_files(
@@ -59,16 +64,19 @@ def shipped_files(
     if not paths and (spec := find_spec(package)):
         places = (Path(root, inside) for root in spec.submodule_search_locations or ())
         paths = list(filter(Path.is_dir, places))
-    folders = [path if path.is_dir() else path.with_name(beside or path.name) for path in paths]
+    # Rows of other files would be in two, once they were added to the user's.
+    others = (path for path in paths if path.is_dir() or path != request.into)
+    folders = [path if path.is_dir() else path.with_name(beside or path.name) for path in others]
     inside_folders = (file for folder in folders for file in sorted(folder.rglob("*.*")))
     named = (path for path in paths if not path.is_dir())
     files = [*named, *(file for file in inside_folders if is_wanted(file.name))]
-    return [read_target(file) for file in dict.fromkeys(files)]
+    return [read_target(file, request) for file in dict.fromkeys(files)]
 
 
-def read_target(path: Path) -> TargetFile:
-    with errors_naming(f"--like {require_file(path)}"):
-        return TargetFile(path, streams.read_text(path))
+def read_target(path: Path, request: PicksRequest) -> TargetFile:
+    flag = "--into" if path == request.into else "--like"
+    with errors_naming(f"{flag} {require_file(path)}"):
+        return TargetFile(path, streams.read_text(path), flag)
 
 
 def device_of(request: PicksRequest) -> DeviceProperties:

@@ -12,7 +12,8 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.evaluate import all_calls, problem_sets
+from kernel_pipeline.libraries.workloads import read_problem_sets
+from kernel_pipeline.pipeline.evaluate import all_calls
 from kernel_pipeline.pipeline.tables import read_file, read_frame, warn_of_unreadable_rows
 from kernel_pipeline.problems.problem_set import ProblemSet, concatenate
 from kernel_pipeline.problems.routing import part_for_model
@@ -99,8 +100,9 @@ def compare(
             f"the two sides have no model in common. {before.name} has {some_of(before.by_key)},"
             f" and {after.name} has {some_of(after.by_key)}"
         )
-    words = [word for _, data in merged.values() for word in _reader(data).words]
-    workload = problem_sets(workloads, list(dict.fromkeys(words)))
+    workload = read_problem_sets(
+        workloads, [_reader(data) for _, data in merged.values() if workloads]
+    )
     models = {
         str(key): Compared(old_data, new_data, calls_to(new_data, workload, strict=True), limit)
         for key, (old_data, new_data) in merged.items()

@@ -14,6 +14,7 @@ from kernel_pipeline.pipeline.evaluate import served_kernels
 from kernel_pipeline.pipeline.workload import workload_for, workspace_baseline
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
@@ -105,7 +106,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
 
     Every version is scored on the served version's timings, so that their figures compare.
     """
-    from kernel_pipeline.report.charts import evaluation_image  # sensors do without it
+    from kernel_pipeline.report.charts import evaluation_figure, png  # sensors do without it
 
     assert state.served_version
     store = workspace.model(state.key)
@@ -138,14 +139,15 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
             picks = _served_picks(selector, out_of_fold, data, rows, unseen_only=not calls)
             held_out.append(_held_out_picks(selector, out_of_fold, ids[rows], picks))
             as_served.append(picks)
-    shipped = [Picks(BASELINE, baseline.picks(ids[rows], data.kernels.index))] if baseline else []
+    today = baseline.picks(ids[rows], columns_of(data.problems.iloc[rows]), data.kernels.index)
+    shipped = [Picks(BASELINE, today)] if baseline else []
     scorer = Scorer(data, rows, weights[rows], [*held_out, *shipped], against_first=False)
     comparison.held_out = scorer.evaluation().model_copy(update={"notes": notes})
     if calls:
         scorer = Scorer(data, rows, weights[rows], [*as_served, *shipped], against_first=False)
         comparison.served = scorer.evaluation().model_copy(update={"notes": notes})
     shown = comparison.of_one_version(state.served_version).main
-    return evaluation_image(shown, scorer.table) if shown else None
+    return png(evaluation_figure(shown, scorer.table)) if shown else None
 
 
 def _served_picks(

@@ -1,78 +1,73 @@
 """The `evaluate` use case: scores versions, a header and a baseline on a table of timings.
 
-Nothing is stored. The table is read for one model, the picks of every entrant are gathered on its
+Nothing is stored. The table is read for each model, the picks of every entrant are gathered on its
 problems, and `training.evaluation` scores them.
 """
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress, filterfalse
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.export.cpp.header import header_picks
-from kernel_pipeline.libraries.benchmark_files import is_benchmark
-from kernel_pipeline.libraries.workloads import read_problems
-from kernel_pipeline.pipeline.output_kinds import write_picture
-from kernel_pipeline.pipeline.select import read_candidates
+from kernel_pipeline.libraries.workloads import read_problem_sets
+from kernel_pipeline.pipeline.baselines import Baseline, read_baseline
+from kernel_pipeline.pipeline.select import load_models, read_candidates
 from kernel_pipeline.pipeline.tables import (
     merged,
-    read_file,
-    read_frame,
+    read_table,
     timed_by_key,
-    warn_of_unreadable_rows,
 )
-from kernel_pipeline.problems.problem_set import ProblemSet, count_in
-from kernel_pipeline.problems.routing import part_for_model, read_for_model
-from kernel_pipeline.problems.tables import from_frame
+from kernel_pipeline.problems.problem_set import ProblemSet
+from kernel_pipeline.problems.routing import split_by_model
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.files import Guard
+from kernel_pipeline.runtime.model_file import is_model_path
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.names import is_bare_index, parse_name
-from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.ops import GENERIC, op_by_columns
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.questions import Question
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings import cells
-from kernel_pipeline.timings.columns import locate, locate_first
-from kernel_pipeline.timings.device_resolution import DeviceUnknown
+from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.faults import UNREADABLE, kinds
 from kernel_pipeline.timings.frames import follows_kernel, problem_ids
 from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.timings.sidecar import Sidecar, read_sidecars
-from kernel_pipeline.timings.toolchains import is_same_build
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.evaluation import Picks, Scorer
+from kernel_pipeline.training.evaluation import JointScorer, Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, EvaluationRecord
+from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline.workspace.keys import matching_keys, one_key
 from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
-
-# In a file that names several kernels for a problem, the first of these columns ranks them.
-_RANKING_COLUMNS = ("pick_rank", "rank", "latency_ms", "us")
-_HIPBLASLT_BUILD = re.compile(r"(?i)(?:git version: *|HIPBLASLT_VERSION,)(\S+)")
-_TUNABLEOP_INDEX = "Gemm_Hipblaslt_"
 
 
 @dataclass(frozen=True)
 class EvaluatedModel:
     selector: Selector
     candidates: Candidates
-    trained_on: np.ndarray | None = None
-    """The ids of the training problems, if they are known."""
+
+    @property
+    def trained_on(self) -> np.ndarray | None:
+        """The ids of the training problems, if they are known."""
+        if len(ids := self.selector.model.timings.problem_id):
+            return ids
+        with suppress(PipelineError):  # a model of the first release holds no timings
+            return Evidence(self.selector).out_of_fold.problems.index.to_numpy()
+        return None
 
     def kernels(self, fields: Columns) -> np.ndarray:
         """Returns the picks of `select`, with "" where no kernel fits."""
@@ -83,37 +78,27 @@ class EvaluatedModel:
 
 
 @dataclass(frozen=True)
-class Baseline:
-    """What a user ships today: picks by problem id, and a kernel for every other problem."""
+class Entrants:
+    """What is scored for one model key."""
 
-    by_problem: dict[int, str] = field(default_factory=dict)
-    kernel: str | None = None
+    models: Mapping[str, EvaluatedModel]
+    """Its versions, by the name to show."""
+    header: Path | None = None
+    trained_on: Callable[[int], np.ndarray | None] = lambda _: None
+    """Returns the training problems of the version that the header came from."""
 
-    def __bool__(self) -> bool:
-        return bool(self.by_problem or self.kernel)
-
-    def __or__(self, fallback: "Baseline") -> "Baseline":
-        return Baseline(fallback.by_problem | self.by_problem, self.kernel or fallback.kernel)
-
-    def picks(self, ids: np.ndarray, known: Iterable[str]) -> np.ndarray:
-        """Returns each problem's kernel, or None. A solution index is spelt as in `known`."""
-        by_index = {parse_name(name).identity: name for name in known if is_bare_index(name)}
-        names = [self.by_problem.get(problem_id, self.kernel) for problem_id in ids.tolist()]
-        spelt = [by_index.get(_solution_index(name), name) if name else None for name in names]
-        return np.array(spelt, object)
+    @property
+    def selector(self) -> Selector:
+        return next(iter(self.models.values())).selector
 
 
 @dataclass(frozen=True)
 class EvaluationRequest:
-    models: Mapping[str, EvaluatedModel]
-    """The versions to score, by the name to show. All are of one model key."""
+    entrants: Sequence[Entrants]
     baselines: Sequence[str | Path | pd.DataFrame | EvaluatedModel] = ()
     """The first that has a pick for a problem counts."""
     weight: str = ""
     workloads: Sequence[Path | pd.DataFrame] = ()
-    header: Path | None = None
-    trained_on: Callable[[int], np.ndarray | None] = lambda _: None
-    """Returns the training problems of the version that a header came from."""
 
 
 @dataclass(frozen=True)
@@ -121,12 +106,6 @@ class ScoredTable:
     evaluation: EvaluationRecord
     table: pd.DataFrame
     """One row a problem: its fields, its weight, and each pick with its time."""
-
-    def plot(self, path: Path, guard: Guard) -> None:
-        """Writes the picture as PNG."""
-        from kernel_pipeline.report.charts import evaluation_image  # a slow import
-
-        write_picture(path, evaluation_image(self.evaluation, self.table), guard)
 
 
 def evaluate_in_workspace(
@@ -143,32 +122,47 @@ def evaluate_in_workspace(
     weight: str,
     workloads: Sequence[Path],
 ) -> ScoredTable:
-    """Does the `evaluate` command. Among several models, the table's key decides."""
-    keys = matching_keys(workspace, model)
+    """Does the `evaluate` command. Among several models, it takes those that the table has."""
     settings = workspace.settings
-    model_keys = filter(None, (workspace.model(key).model_key() for key in keys))
-    devices = [model_key.device for model_key in model_keys]
-    table = read_table(path, sidecar, settings, devices, warn, weight)
-    table_keys = [str(key) for key, _ in table.by_key() if str(key) in keys]
-    key = table_keys[0] if len(table_keys) == 1 else one_key(workspace, model)
-    store = workspace.model(key)
+    is_file = is_model_path(model)
+    if is_file:
+        (selector,) = load_models(workspace, model, versions[0], warn, only_one=True).values()
+        model_keys = [selector.features.key]
+    else:
+        keys = matching_keys(workspace, model)
+        model_keys = list(filter(None, (workspace.model(key).model_key() for key in keys)))
+    table = read_table(path, sidecar, settings, [key.device for key in model_keys], warn, weight)
 
-    def trained_on(number: int) -> np.ndarray | None:
-        with suppress(PipelineError):
-            return store.out_of_fold(store.choose_version(number)).problems.index.to_numpy()
-        return None
+    def entrants_of(part: str) -> Entrants:
+        models = {}
+        for number in versions:
+            (selector,) = load_models(workspace, part, number, warn, only_one=True).values()
+            chosen = read_candidates(selector, candidates, workspace, warn)
+            models[f"version {selector.version}"] = EvaluatedModel(selector, chosen)
+        if not header:
+            return Entrants(models)
+        if is_file:
+            raise WrongCall("--header takes a workspace's; give another header as --baseline")
+        if not (exported := exports_folder(workspace, part) / "selector.hpp").exists():
+            raise PipelineError(f"{exported} is not there: `kernel-pipeline run` exports it")
+        return Entrants(models, exported, partial(_trained_on, workspace, part))
 
-    models = {}
-    for number in versions:
-        selector = store.load(number)
-        chosen = read_candidates(selector, candidates, workspace, warn)
-        name = f"version {selector.version}"
-        models[name] = EvaluatedModel(selector, chosen, trained_on(selector.version))
-    exported = exports_folder(workspace, key) / "selector.hpp" if header else None
-    if exported and not exported.exists():
-        raise PipelineError(f"{exported} is not there: `kernel-pipeline run` exports it")
-    request = EvaluationRequest(models, baselines, weight, workloads, exported, trained_on)
+    parts = (
+        [model]
+        if model and is_file
+        else [str(key) for key, _ in table.by_key() if key in model_keys]
+    )
+    if not parts or (len(parts) > 1 and any(versions)):  # a number is one model's
+        parts = [one_key(workspace, model)]
+    request = EvaluationRequest(list(map(entrants_of, parts)), baselines, weight, workloads)
     return evaluate(table, path, request, settings, warn)
+
+
+def _trained_on(workspace: Workspace, key: str, number: int) -> np.ndarray | None:
+    store = workspace.model(key)
+    with suppress(PipelineError):
+        return store.out_of_fold(store.choose_version(number)).problems.index.to_numpy()
+    return None
 
 
 def evaluate(
@@ -178,49 +172,107 @@ def evaluate(
     settings: Settings,
     warn: Warn,
 ) -> ScoredTable:
-    """Scores the request's picks. `origin` names the table in an error."""
+    """Scores the request's picks, and of several models also their total.
+
+    `origin` names the table in an error.
+    """
     if request.weight and request.workloads:
         raise WrongCall("give either a weight or a workload")
-    selector = next(iter(request.models.values())).selector
+    by_key = {entrants.selector.key: entrants for entrants in request.entrants}
     with errors_naming(origin):
-        key, table = _nearest_key_rows(table, selector.features.key, warn)
-        table = _without_kernel_columns(table, selector)
+        tables = _rows_by_model(table, [entrants.selector for entrants in by_key.values()], warn)
+    calls: dict[str, ProblemSet] = {}
+    if request.workloads:
+        readers = {key: entrants.selector.reader for key, entrants in by_key.items()}
+        sets = read_problem_sets(request.workloads, readers.values())
+        by_model, errors = split_by_model(readers, sets, warn)
+        calls = {
+            key: all_calls(replace(p, errors=[*errors, *p.errors])) for key, p in by_model.items()
+        }
+    parts: dict[str, _Part] = {}
+    notes: dict[str, list[str]] = {key: [] for key in calls or tables}
+    for key in notes:
+        part = None
+        if key in tables:
+            with errors_naming(origin):
+                part = _Part.of(
+                    by_key[key], *tables[key], request.weight, settings, notes[key], warn
+                )
+        if key in calls:
+            part = _on_workload(part, calls[key], notes[key])
+        if part:
+            parts[key] = part
+    if not parts:
+        raise PipelineError(f"{sets[0].prefix}none of its problems is in the table")
+    baselines = _baseline_picks(request.baselines, parts, settings, notes, warn)
+    scorers = {key: part.scorer(baselines.get(key)) for key, part in parts.items()}
+    scored = {key: _scored(scorer, key, notes[key]) for key, scorer in scorers.items()}
+    if len(notes) == 1:
+        return next(iter(scored.values()))
+    joint = JointScorer.of(scorers)
+    evaluation = joint.evaluation()
+    evaluation.models = [part.evaluation for part in scored.values()]
+    evaluation.notes = [f"{key}: {note}" for key, texts in notes.items() for note in texts]
+    fields = [
+        part.table.iloc[:, : len(scorers[key].data.problems.columns)]
+        for key, part in scored.items()
+    ]
+    problems = pd.concat(fields, keys=list(scored), names=["of model"]).convert_dtypes()
+    problems = problems.reset_index(0).reset_index(drop=True)
+    return ScoredTable(evaluation, pd.concat([problems, joint.table], axis=1))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One model's share of the table."""
+
+    entrants: Entrants
+    data: TrainingSet
+    rows: np.ndarray
+    fields: Columns
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        entrants: Entrants,
+        key: ModelKey,
+        table: Normalized,
+        weight: str,
+        settings: Settings,
+        notes: list[str],
+        warn: Warn,
+    ) -> "_Part":
+        table = _without_kernel_columns(table, entrants.selector)
         data = merged(key, table, settings, "it")
         rows = np.flatnonzero(data.timed_count > 0)
-        fields = _fields(data, rows, selector, warn)
-        weights = np.ones(len(rows))
-        if request.weight:
-            weights = _column_weights(table, request.weight, data, rows)
-    notes = []
-    if untimed := len(data.problems) - len(rows):
-        notes.append(f"no kernel has a valid timing on {counted(untimed, 'further problem')}")
-    if request.workloads:
-        counts = _workload_weights(request.workloads, selector, fields, notes, warn)
-        rows, weights, fields = rows[counts > 0], counts[counts > 0], take(fields, counts > 0)
+        fields = _fields(data, rows, entrants.selector, warn)
+        weights = _column_weights(table, weight, data, rows) if weight else np.ones(len(rows))
+        if untimed := len(data.problems) - len(rows):
+            notes.append(f"no kernel has a valid timing on {counted(untimed, 'further problem')}")
+        return cls(entrants, data, rows, fields, weights)
 
-    entrants = []
-    for name, model in request.models.items():
-        model_fields = _fields(data, rows, model.selector, lambda _: None)
-        seen = _is_among(model_fields, model.selector, model.trained_on)
-        entrants.append(Picks(name, model.kernels(model_fields), seen))
-    if request.header:
-        names, version = header_picks(request.header, fields, selector.features.op)
-        seen = _is_among(fields, selector, request.trained_on(version))
-        entrants.append(Picks("header", np.array(names, object), seen))
-    if request.baselines:
-        picks = np.full(len(rows), None, object)
-        for baseline in request.baselines:
-            fallback = _baseline_picks(baseline, selector, data, fields, settings, warn)
-            picks = np.where(pd.isna(picks), fallback, picks)
-        entrants.append(Picks(BASELINE, picks))
-        if unpicked := int(pd.isna(picks).sum()):
-            notes.append(f"the baseline names no kernel for {counted(unpicked, 'problem')}")
+    def scorer(self, baseline: np.ndarray | None) -> Scorer:
+        selector, header = self.entrants.selector, self.entrants.header
+        picks = []
+        for name, model in self.entrants.models.items():
+            fields = _fields(self.data, self.rows, model.selector, lambda _: None)
+            seen = _is_among(fields, model.selector, model.trained_on)
+            picks.append(Picks(name, model.kernels(fields), seen))
+        if header:
+            names, version = header_picks(header, self.fields, selector.features.op)
+            seen = _is_among(self.fields, selector, self.entrants.trained_on(version))
+            picks.append(Picks("header", np.array(names, object), seen))
+        if baseline is not None:
+            picks.append(Picks(BASELINE, baseline))
+        return Scorer(self.data, self.rows, self.weights, picks, space=record_of(selector).space)
 
-    scorer = Scorer(data, rows, weights, entrants, space=record_of(selector).space)
-    evaluation = scorer.evaluation().model_copy(update={"model": selector.key, "notes": notes})
+
+def _scored(scorer: Scorer, key: str, notes: list[str]) -> ScoredTable:
+    evaluation = scorer.evaluation().model_copy(update={"model": key, "notes": notes})
     scores = scorer.table.reset_index(drop=True)
-    problems = data.problems.iloc[rows].reset_index(drop=True)
-    problems = problems.rename(columns={name: f"{name} (field)" for name in scores})
+    problems = scorer.data.problems.iloc[scorer.rows].reset_index(drop=True)
+    problems = problems.rename(columns={name: f"{name} (field)" for name in (*scores, "model")})
     return ScoredTable(evaluation, pd.concat([problems, scores], axis=1))
 
 
@@ -239,31 +291,19 @@ def served_kernels(selector: Selector, data: TrainingSet, rows: np.ndarray) -> n
 # The table
 
 
-def read_table(
-    table: Path | pd.DataFrame,
-    sidecar: Sidecar,
-    settings: Settings,
-    devices: Sequence[str],
-    warn: Warn,
-    weight: str = "",
-) -> Normalized:
-    """Normalizes a table. If it names no device and `devices` agree, it is taken for theirs."""
-
-    def read(sidecar: Sidecar) -> Normalized:
-        if isinstance(table, Path):
-            return read_file(table, sidecar, settings, warn, carried=weight)
-        return read_frame(table, sidecar, settings, warn, carried=weight)
-
-    try:
-        normalized = read(sidecar)
-    except DeviceUnknown:
-        if len(set(devices)) != 1:
-            raise
-        normalized = read(sidecar.over(Sidecar(device=devices[0])))
-    warn_of_unreadable_rows(normalized, warn)
-    if weight and not locate(weight, list(normalized.rows)):
-        raise WrongCall(f"the table has no column {weight!r} to weight by")
-    return normalized
+def _rows_by_model(
+    table: Normalized, selectors: Sequence[Selector], warn: Warn
+) -> dict[str, tuple[ModelKey, Normalized]]:
+    """Gives each model the rows of its key. A lone one may be scored on another key's."""
+    if len(selectors) == 1:
+        return {selectors[0].key: _nearest_key_rows(table, selectors[0].features.key, warn)}
+    tables = timed_by_key(table, "it")
+    keys = [selector.features.key for selector in selectors if selector.features.key in tables]
+    if not keys:
+        raise PipelineError(f"it has no rows for these models, only for {some_of(tables, 20)}")
+    if others := [key for key in tables if key not in keys]:
+        warn(f"the table's rows of other models are left out: {some_of(others)}")
+    return {str(key): (key, tables[key]) for key in keys}
 
 
 def _nearest_key_rows(
@@ -364,15 +404,6 @@ def _column_weights(
     return weights["min"].to_numpy()
 
 
-def problem_sets(workloads: Sequence[Path | pd.DataFrame], words: list[str]) -> list[ProblemSet]:
-    return [
-        read_problems(workload, words)
-        if isinstance(workload, Path)
-        else from_frame(workload, words, "the workload")
-        for workload in workloads
-    ]
-
-
 def all_calls(problems: ProblemSet) -> ProblemSet:
     """Adds up each problem's calls. It refuses a bad row, without which every total is wrong."""
     count_errors = [problems.places[row] + why for row, why in problems.count_errors().items()]
@@ -381,124 +412,76 @@ def all_calls(problems: ProblemSet) -> ProblemSet:
     return problems.distinct()
 
 
-def _workload_weights(
-    workloads: Sequence[Path | pd.DataFrame],
-    selector: Selector,
-    fields: Columns,
-    notes: list[str],
-    warn: Warn,
-) -> np.ndarray:
-    """Returns the calls of the table's problems, and notes the calls that the table lacks."""
-    reader = selector.reader
-    sets = problem_sets(workloads, reader.words)
-    problems = read_for_model(reader, sets, warn)
-    calls = all_calls(problems)
-    ids = ids_of(fields, reader.op)
+def _on_workload(part: _Part | None, calls: ProblemSet, notes: list[str]) -> _Part | None:
+    """Keeps the problems that are called, weighted by their calls, and notes those it lacks."""
+    op = calls.op or GENERIC
+    ids = ids_of(part.fields, op) if part else np.empty(0, np.int64)
     lacking = ~np.isin(calls.ids, ids)
-    if lacking.all():
-        raise PipelineError(f"{sets[0].prefix}none of its problems is in the table")
     if lacking.any():
-        names = (describe(problem, reader.op) for problem in compress(calls.field_rows(), lacking))
+        names = (describe(problem, op) for problem in compress(calls.field_rows(), lacking))
         notes.append(
             f"the table lacks {lacking.sum():,} of the workload's"
             f" {counted(len(calls), 'problem')}, with"
             f" {calls.counts[lacking].sum() / calls.counts.sum():.1%} of their calls:"
             f" {some_of(names, 3)}"
         )
+    if part is None or lacking.all():
+        return None
     _, group, group_sizes = np.unique(ids, return_inverse=True, return_counts=True)
     if len(group_sizes) < len(ids):
         notes.append("problems that differ only in what the model does not use share their calls")
-    return calls.counts_of(ids) / group_sizes[group]
+    counts = calls.counts_of(ids) / group_sizes[group]
+    is_called = counts > 0
+    fields = take(part.fields, is_called)
+    return replace(part, rows=part.rows[is_called], fields=fields, weights=counts[is_called])
 
 
 # Baselines
 
 
-def read_baseline(
-    source: Path | pd.DataFrame, selector: Selector, settings: Settings, warn: Warn
-) -> Baseline:
-    """Reads a file's picks for one model's problems. Of a problem's several, the best counts."""
-    picks = _read_picks(source, selector, settings, warn)
-    if not any(picks.picks):
-        raise PipelineError(
-            f"{picks.prefix}it names no kernel. A table of picks needs a column `kernel`"
-        )
-    if isinstance(source, Path) and (build := _HIPBLASLT_BUILD.search(streams.head(source))):
-        toolchain = record_of(selector).newest_toolchain or ""
-        if is_same_build(toolchain, build[0]) is False:
-            raise PipelineError(
-                f"{picks.prefix}its indices are of hipBLASLt {build[1]}, and mean other kernels in"
-                f" {toolchain}"
-            )
-    errors = [picks.prefix + error for error in picks.errors]
-    problems = part_for_model(selector.reader, picks)
-    if problems is not None:
-        errors += problems.errors
-    for error in errors[:5]:
-        warn(error)
-    if not problems:
-        return Baseline()
-    rows = pd.DataFrame({"id": problems.ids, "pick": problems.picks})
-    other_columns = [name for name in problems.columns if not locate(name, problems.fields)]
-    if ranking := locate_first(_RANKING_COLUMNS, other_columns):
-        rows["order"] = [count_in(cell) or np.nan for cell in problems.columns[ranking]]
-        rows = rows.sort_values("order", kind="stable")
-    rows = rows[rows["pick"] != ""]
-    if not ranking and (ambiguous := (rows.groupby("id")["pick"].nunique() > 1).sum()):
-        count = counted(ambiguous, "problem")
-        warn(f"{picks.prefix}it names several kernels for {count}; the first counts")
-    return Baseline(rows.drop_duplicates("id").set_index("id")["pick"].to_dict())
-
-
-def _read_picks(
-    source: Path | pd.DataFrame, selector: Selector, settings: Settings, warn: Warn
-) -> ProblemSet:
-    """Reads a table of picks, or a benchmark file, of which the model's device is preferred."""
-    if not isinstance(source, Path):
-        return from_frame(source, selector.reader.words, "the baseline")
-    if not is_benchmark(source, read_sidecars(source)):
-        return read_problems(source, selector.reader.words)
-    device = selector.features.key.device
-    table = read_table(source, Sidecar(), settings, [device], warn)
-    rows = table.rows[kinds(table.rows["error"]) != UNREADABLE]
-    if (is_on_device := rows["device"] == device).any():
-        rows = rows[is_on_device]
-    # TFLOPS are there where no time is. A row that is not valid has neither, and comes last.
-    rows = rows.assign(latency_ms=rows["latency_ms"].fillna(1 / rows["tflops"]))
-    names = ["variant", "dtype", "layout", *table.problem_columns, "kernel_name", "latency_ms"]
-    return from_frame(rows[names], origin=str(source))
-
-
 def _baseline_picks(
-    source: str | Path | pd.DataFrame | EvaluatedModel,
-    selector: Selector,
-    data: TrainingSet,
-    fields: Columns,
+    sources: Sequence[str | Path | pd.DataFrame | EvaluatedModel],
+    parts: Mapping[str, _Part],
     settings: Settings,
+    notes: Mapping[str, list[str]],
     warn: Warn,
-) -> np.ndarray:
-    if isinstance(source, EvaluatedModel):
-        return source.kernels(fields)
-    if isinstance(source, str):
-        kernel = Baseline(kernel=source).picks(np.zeros(1, int), data.kernels.index)[0]
-        if kernel and data.find_kernels([kernel])[0] >= 0:
-            return np.full(row_count(fields), kernel, object)
-        if not os.path.isfile(source):  # noqa: PTH113  (a kernel's name may be too long for a path)
-            raise PipelineError(
-                f"the baseline {source!r} is no file, and no kernel of the table, which has"
-                f" {some_of(data.kernels.index, 3)}"
-            )
-        source = Path(source)
-    op = selector.features.op
-    if isinstance(source, Path) and source.suffix in (".hpp", ".h"):
-        return np.array(header_picks(source, fields, op)[0], object)
-    baseline = read_baseline(source, selector, settings, warn)
-    picks = baseline.picks(ids_of(fields, op), data.kernels.index)
-    if pd.isna(picks).all():
-        origin = source if isinstance(source, Path) else "the baseline"
-        raise PipelineError(f"{origin}: none of its problems is in the table")
+) -> dict[str, np.ndarray]:
+    """Returns each model's picks by the baselines, each of which must have one for some model."""
+    picks = {key: np.full(len(part.rows), None, object) for key, part in parts.items() if sources}
+    for source in sources:
+        more = {key: _picks_of(source, part, settings, warn) for key, part in parts.items()}
+        if all(pd.isna(names).all() for names in more.values()):
+            if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113
+                kernels = [name for part in parts.values() for name in part.data.kernels.index]
+                raise PipelineError(
+                    f"the baseline {source!r} is no file, and no kernel of the table, which has"
+                    f" {some_of(kernels, 3)}"
+                )
+            origin = source if isinstance(source, str | Path) else "the baseline"
+            raise PipelineError(f"{origin}: none of its problems is in the table")
+        picks = {key: np.where(pd.isna(names), more[key], names) for key, names in picks.items()}
+    for key, names in picks.items():
+        if unpicked := int(pd.isna(names).sum()):
+            notes[key].append(f"the baseline names no kernel for {counted(unpicked, 'problem')}")
     return picks
 
 
-def _solution_index(name: str) -> str:
-    return name.rpartition("_")[2] if name.startswith(_TUNABLEOP_INDEX) else name
+def _picks_of(
+    source: str | Path | pd.DataFrame | EvaluatedModel, part: _Part, settings: Settings, warn: Warn
+) -> np.ndarray:
+    selector, fields, known = part.entrants.selector, part.fields, part.data.kernels.index
+    op = selector.features.op
+    none = np.full(len(part.rows), None, object)
+    if isinstance(source, EvaluatedModel):
+        is_alike = source.selector.reader.can_read(list(fields), selector.reader.key)
+        return source.kernels(fields) if is_alike else none
+    if isinstance(source, str):
+        picks = Baseline((source,)).picks(ids_of(fields, op), fields, known)
+        if source and part.data.find_kernels(picks[:1])[0] >= 0:
+            return picks
+        if not os.path.isfile(source):  # noqa: PTH113  (a kernel's name may be too long for a path)
+            return none
+        source = Path(source)
+    if isinstance(source, Path) and source.suffix in (".hpp", ".h"):
+        return np.array(header_picks(source, fields, op)[0], object)
+    return read_baseline(source, selector, settings, warn).picks(ids_of(fields, op), fields, known)

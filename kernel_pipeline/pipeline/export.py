@@ -14,13 +14,13 @@ from kernel_pipeline.export.few_kernels import EfficiencyTable, FewKernels, Work
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries import Format, modules_for
 from kernel_pipeline.libraries.picks import HeldOutFigure, ModelProblems, PicksRequest
-from kernel_pipeline.libraries.workloads import read_problem_files, read_problem_sets
+from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.pipeline.select import read_candidates
 from kernel_pipeline.pipeline.workload import workload_for
 from kernel_pipeline.problems.problem_set import ProblemSet
-from kernel_pipeline.problems.routing import split_by_model
+from kernel_pipeline.problems.routing import read_for_model, split_by_model
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.files import FileKind, Guard
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -31,10 +31,12 @@ from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from kernel_pipeline.export.cpp.distillation import Distillation
     from kernel_pipeline.export.cpp.header import HeaderRequest
 
-Print = Callable[[str], None]
+Print = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -164,8 +166,22 @@ class ExportRequest:
     output: Path
     options: FormatOptions
     candidates: Sequence[str] = ()
-    problems: Sequence[Path] = ()
+    """Files or kernel sets."""
+    problems: Sequence["Path | pd.DataFrame"] = ()
     force: bool = False
+    into: Path | None = None
+    """The user's file, whose rows are kept. It is usually the `output` too."""
+    kernels: Sequence[str] | None = None
+    """Candidates by name."""
+
+    @property
+    def likes(self) -> list[Path]:
+        return list(dict.fromkeys([*filter(None, [self.into]), *self.options.likes]))
+
+    def candidates_of(self, selector: Selector, workspace: Workspace, warn: Warn) -> Candidates:
+        if self.kernels is not None:
+            return selector.choose(self.kernels)
+        return read_candidates(selector, self.candidates, workspace, warn)
 
 
 class ExportOutcome(NamedTuple):
@@ -175,24 +191,44 @@ class ExportOutcome(NamedTuple):
     errors: list[str]
     """One message for each problem that could not be read."""
 
+    def describe(self, output: Path) -> str:
+        origins = "; ".join(f"{used.key}, version {used.version}" for used in self.selectors)
+        return f"wrote {output} from {origins}: {self.export.summary}"
+
 
 def export(
+    workspace: Workspace,
+    selectors: Mapping[str, Selector],
+    request: ExportRequest,
+    to_stdout: Print,
+    warn: Warn,
+) -> ExportOutcome:
+    """Writes an export, and keeps its versions from pruning. Only picks take several models."""
+    if request.format.input == "picks":
+        return _export_picks(workspace, selectors, request, to_stdout, warn)
+    if len(selectors) > 1:
+        raise WrongCall(f"{request.format.name} is for one model, not for {some_of(selectors)}")
+    (selector,) = selectors.values()
+    return _export_model(workspace, selector, request, to_stdout, warn)
+
+
+def _export_model(
     workspace: Workspace, selector: Selector, request: ExportRequest, to_stdout: Print, warn: Warn
 ) -> ExportOutcome:
-    """Writes one model's export, and keeps its version from pruning."""
     form, options = request.format, request.options
     if options.namespace is not None:
         check_namespace(options.namespace)
-    candidates = read_candidates(selector, request.candidates, workspace, warn)
+    candidates = request.candidates_of(selector, workspace, warn)
     if form.input == "few kernels":
         options = replace(options, workload=workload_for(workspace, selector.reader))
     exporter = Exporter(workspace, selector, candidates, options)
     if request.problems:
-        problems = read_problem_files(selector.reader, request.problems, warn)
+        sets = read_problem_sets(request.problems, [selector.reader])
+        problems = read_for_model(selector.reader, sets, warn)
         try:
             outcome = ExportOutcome(exporter.export(form, problems), [selector], problems.errors)
         except PipelineError as error:
-            files = some_of(map(str, request.problems))
+            files = some_of(problems.origin for problems in sets)
             raise PipelineError("; ".join([f"{files}: {error}", *problems.errors[:5]])) from None
     else:
         outcome = ExportOutcome(exporter.export(form), [selector], [])
@@ -200,7 +236,7 @@ def export(
     return outcome
 
 
-def export_picks(
+def _export_picks(
     workspace: Workspace,
     selectors: Mapping[str, Selector],
     request: ExportRequest,
@@ -221,7 +257,7 @@ def export_picks(
     by_model, errors = split_by_model(readers, sets, warn)
     models = []
     for key, problems in by_model.items():
-        candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
+        candidates = request.candidates_of(selectors[key], workspace, warn)
         models.append(Exporter(workspace, selectors[key], candidates).answering(problems))
         errors += problems.errors
     if not (answered := sum(map(len, by_model.values()))):
@@ -229,7 +265,13 @@ def export_picks(
         raise PipelineError(f"no problem has a pick: {cause}")
     unanswered = sum(map(len, sets)) - answered
     picks = PicksRequest(
-        models, workspace.settings, options.top, options.likes, _folder(request.output), unanswered
+        models,
+        workspace.settings,
+        options.top,
+        request.likes,
+        _folder(request.output),
+        unanswered,
+        request.into,
     )
     used = [model.selector for model in models]
     outcome = ExportOutcome(form.function(form.writer)(picks), used, errors)
@@ -244,28 +286,58 @@ def _deliver(
     to_stdout: Print,
     warn: Warn,
 ) -> None:
-    """Writes the export's files, once it is known that none of them would lose anything."""
     result, selectors, _ = outcome
     if result.refusal and not request.force:
         raise PipelineError(result.refusal)
-    inputs: list[str | Path] = [*request.candidates, *request.problems, *request.options.likes]
+    paths = (path for path in request.problems if isinstance(path, Path))
+    inputs: list[str | Path] = [*request.candidates, *paths, *request.options.likes]
     guard = Guard([*inputs, workspace.root / "models"], request.force)
-    files = _placed_files(result, request.output)
-    kinds = {path: _file_kind(request.format, content) for path, content in files.items()}
-    for path in files or [request.output]:
-        guard.check(path, kinds.get(path))
-    for selector in selectors:
-        selector.file.source.keep()
+
+    def keep() -> None:
+        for selector in selectors:
+            selector.file.source.keep()
+
+    deliver_files(result, request.format, request.output, guard, to_stdout, request.into, keep)
+    caveats = (selector.caveat for selector in selectors)
+    for warning in dict.fromkeys(filter(None, [*result.warnings, *caveats])):
+        warn(warning)
+
+
+def deliver_files(
+    result: Export,
+    form: Format,
+    output: Path,
+    guard: Guard,
+    to_stdout: Print,
+    into: Path | None = None,
+    before_writing: Callable[[], None] = lambda: None,
+) -> None:
+    """Writes the files, once it is known that none of them would lose anything."""
+    if (
+        into
+        and into.is_file()
+        and isinstance(result.content, dict)
+        and [*result.content] != [into.name]
+    ):
+        raise PipelineError(
+            f"--into {into}: these picks belong in {some_of(result.content)}; name its folder"
+        )
+    files = _placed_files(result, output)
+    kinds = {path: _file_kind(form, content) for path, content in files.items()}
+    for path in files or [output]:
+        has_its_rows = (
+            into and output.resolve() == into.resolve() and path.name not in result.beside
+        )
+        if not has_its_rows:
+            guard.check(path, kinds.get(path))
+    before_writing()
     for path, content in files.items():
         if str(path) == "-" and isinstance(content, str):
             to_stdout(content)
         else:
             Guard(force=True).write(path, content, kinds[path])  # checked above
-    if callable(result.content) and (remark := result.content(request.output)):
+    if callable(result.content) and (remark := result.content(output)):
         result.summary += f"; {remark}"
-    caveats = (selector.caveat for selector in selectors)
-    for warning in dict.fromkeys(filter(None, [*result.warnings, *caveats])):
-        warn(warning)
 
 
 def _file_kind(form: Format, content: str | bytes) -> FileKind:

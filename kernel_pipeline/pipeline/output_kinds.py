@@ -60,7 +60,9 @@ def plan_sidecar_kind(new: str) -> FileKind:
     def is_replaceable(path: Path) -> bool:
         old, planned = read_mapping(path), yaml.safe_load(new)
         loses_nothing = all(planned.get(key) is not None for key, value in old.items() if value)
-        return loses_nothing and {"problem_columns", "kernel_parameters"} <= old.keys()
+        return loses_nothing and (
+            "absent" in old or {"problem_columns", "kernel_parameters"} <= old.keys()
+        )
 
     return FileKind("sidecar", is_replaceable)
 
@@ -114,7 +116,7 @@ SCORES = partial(
     _table_kind,
     "table of scores",
     ("weight", "oracle", "oracle ms"),
-    computed=r"weight|(version|baseline|header|oracle)( .*)?",
+    computed=r"weight|(version|model|of model|baseline|header|oracle)( .*)?",
 )
 BEST_TIMES = partial(
     _table_kind,
@@ -123,7 +125,10 @@ BEST_TIMES = partial(
     computed="model|calls|ratio|(old|new) (kernel|ms)",
 )
 WORKLOAD = partial(
-    _table_kind, "workload", ("op_type", "variant", "dtype", "layout"), computed=".*count"
+    _table_kind,
+    "workload",
+    ("op_type", "variant", "dtype", "layout"),
+    computed=".*count|predicted_.*",
 )
 PAIRS_TO_TIME = partial(_table_kind, "list of pairs to time", ("kernel", "latency_ms"))
 METRICS_TABLE = partial(

@@ -25,6 +25,7 @@ from kernel_pipeline.runtime.model_file import ModelFile, Source
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.column_roles import with_settled_roles
+from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.device_resolution import DeviceUnknown, sidecar_for
 from kernel_pipeline.timings.faults import UNREADABLE, kinds
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
@@ -110,6 +111,33 @@ def read_frame(
     for warning in table.warnings:
         warn(warning)
     return replace(table, companions=companions)
+
+
+def read_table(
+    table: Path | pd.DataFrame,
+    sidecar: Sidecar,
+    settings: Settings,
+    devices: Sequence[str],
+    warn: Warn,
+    weight: str = "",
+) -> Normalized:
+    """Normalizes a table. If it names no device and `devices` agree, it is taken for theirs."""
+
+    def read(sidecar: Sidecar) -> Normalized:
+        if isinstance(table, Path):
+            return read_file(table, sidecar, settings, warn, carried=weight)
+        return read_frame(table, sidecar, settings, warn, carried=weight)
+
+    try:
+        normalized = read(sidecar)
+    except DeviceUnknown:
+        if len(set(devices)) != 1:
+            raise
+        normalized = read(sidecar.over(Sidecar(device=devices[0])))
+    warn_of_unreadable_rows(normalized, warn)
+    if weight and not locate(weight, list(normalized.rows)):
+        raise WrongCall(f"the table has no column {weight!r} to weight by")
+    return normalized
 
 
 def warn_of_unreadable_rows(table: Normalized, warn: Warn) -> None:

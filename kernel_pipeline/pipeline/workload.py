@@ -2,18 +2,18 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.workloads import read_workload
-from kernel_pipeline.pipeline.evaluate import Baseline, read_baseline
+from kernel_pipeline.pipeline.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.select import served_models
-from kernel_pipeline.problems.problem_set import ProblemSet
+from kernel_pipeline.problems.problem_set import Cell, ProblemSet
 from kernel_pipeline.problems.routing import Share, part_for_model, route
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.plurals import counted
@@ -23,32 +23,44 @@ from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.comparisons import setting_digest, setting_path
 from kernel_pipeline.workspace.workspace import Workspace
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ORIGIN = "workload.yaml"
 _CACHED_FILE = "problems.json"
 
 
 @dataclass(frozen=True)
 class WorkloadListing:
-    csv: str
+    columns: dict[str, list[Cell]]
     summary: list[str]
     errors: list[str]
 
 
-def list_workload(workspace: Workspace, paths: Sequence[Path], warn: Warn) -> WorkloadListing:
+def list_workload(
+    workspace: Workspace,
+    sources: Sequence["Path | pd.DataFrame"],
+    warn: Warn,
+    ranked_by: Mapping[str, Selector] | None = None,
+) -> WorkloadListing:
     """Lists the files' problems, and says which served model each kind goes to."""
-    problems = read_workload(paths)
+    problems = read_workload(sources)
     for note in problems.notes:
         warn(note)
     if not problems:
-        return WorkloadListing("", [], problems.errors)
+        return WorkloadListing({}, [], problems.errors)
     calls = round(problems.counts.sum())
     summary = [f"{counted(len(problems), 'problem')}, {counted(calls, 'call')}"]
+    if ranked_by:
+        from kernel_pipeline.pipeline.gains import ranked_workload  # which imports this module
+
+        columns, saving = ranked_workload(workspace, ranked_by, problems, warn)
+        return WorkloadListing(columns, [*summary, saving], problems.errors)
     summary += [
         f"  {share}: {some_of(share.models) or 'no model'}"
         for share in _shares(workspace, problems, warn)
     ]
-    rows = zip(*problems.columns.values(), strict=True)
-    return WorkloadListing(csv_text(list(problems.columns), rows), summary, problems.errors)
+    return WorkloadListing(problems.columns, summary, problems.errors)
 
 
 def workspace_workload(workspace: Workspace) -> ProblemSet | None:
@@ -85,7 +97,7 @@ def workspace_baseline(
             part = read_baseline(path, selector, workspace.settings, warn)
         else:
             # A kernel that was never measured is this model's if its name says so.
-            part = Baseline(kernel=entry if selector.choose([entry]).names else None)
+            part = Baseline((entry,) if selector.choose([entry]).names else ())
         if part:
             baseline |= part
             used_entries.append(entry)

@@ -55,7 +55,7 @@ def _add_set(builder: ProblemSetBuilder, problems: ProblemSet) -> None:
         unused_columns += rows.label_columns
     counts = problems.counts.tolist()
     for row in sorted(canonical.keys() - row_errors.keys()):
-        builder.add(canonical[row], counts[row])
+        builder.add(canonical[row], counts[row], problems.picks[row] if problems.picks else "")
         for details in problems.details[row] if problems.details else ():
             builder.add(canonical[row], 0, details=details)
     errors = [*problems.errors, *(problems.places[r] + row_errors[r] for r in sorted(row_errors))]

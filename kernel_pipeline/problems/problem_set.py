@@ -17,6 +17,8 @@ COUNT_NAMES = (
     *("call_count", "count", "counts", "calls", "num_calls", "n_calls", "ncalls"),
     *("trace_count", "occurrences", "weight"),
 )
+GAIN_COLUMNS = ("predicted_total_ms", "predicted_saving_ms")
+"""What `workload --rank` adds, which is no part of a problem."""
 Cell = int | float | str
 """A text file's cells stay text, and a trace's numbers stay numbers. A gap is ""."""
 Details = dict[str, str]
@@ -68,7 +70,7 @@ class ProblemSet:
 
     @property
     def problem_columns(self) -> dict[str, list[Cell]]:
-        others = (self.count_column, *self.kernel_columns)
+        others = (self.count_column, *self.kernel_columns, *GAIN_COLUMNS)
         return {name: cells for name, cells in self.columns.items() if name not in others}
 
     @cached_property

@@ -57,8 +57,22 @@ def version_charts(version: Version, held_out: "HeldOutPicks") -> dict[str, byte
     return {name: png(page) for name, page in pages.items() if page}
 
 
+def held_out_figure(held_out: "HeldOutPicks", title: str) -> Figure:
+    """Draws how well a version picks, and where it is weak."""
+    page = new_figure(9.6, 3.6, title)
+    left, right = page.subplots(1, 2)
+    _draw_distribution(left, held_out.out_of_fold.picks)
+    _draw_weakness(page, right, held_out)
+    return page
+
+
 def _distribution(picks: pd.DataFrame) -> Figure:
     page, axes = _canvas()
+    _draw_distribution(axes, picks)
+    return page
+
+
+def _draw_distribution(axes: Axes, picks: pd.DataFrame) -> None:
     for name, colour in _METHOD_COLOURS.items():
         shares = np.linspace(0, 1, 400)
         if len(scored := picks[f"efficiency_{name}"].dropna()):
@@ -68,7 +82,6 @@ def _distribution(picks: pd.DataFrame) -> Figure:
     axes.set(ylabel="efficiency of the first pick")
     _percent(axes, "x", "y")
     axes.legend(loc="lower right")
-    return page
 
 
 def _top_k(version: Version) -> Figure:
@@ -85,6 +98,11 @@ def _top_k(version: Version) -> Figure:
 
 def _weakness(held_out: "HeldOutPicks") -> Figure:
     page, axes = _canvas()
+    _draw_weakness(page, axes, held_out)
+    return page
+
+
+def _draw_weakness(page: Figure, axes: Axes, held_out: "HeldOutPicks") -> None:
     picks = _sample(held_out.out_of_fold.picks).sort_values("best_of_1", ascending=False)
     sizes = 12 + 250 * np.minimum(1 - picks["best_of_1"], 0.2)
     x, y = _position(axes, held_out, picks)
@@ -92,7 +110,6 @@ def _weakness(held_out: "HeldOutPicks") -> Figure:
     dots.set(edgecolor="#999999", linewidth=0.3)
     bar = page.colorbar(dots, format=PercentFormatter(1, 0), label="efficiency", extend="min")
     bar.set_ticks([0.8, 0.85, 0.9, 0.95, 1])
-    return page
 
 
 def _winners(held_out: "HeldOutPicks") -> Figure:
@@ -194,7 +211,7 @@ def search_image(curve: SearchCurve) -> bytes:
     return png(page)
 
 
-def evaluation_image(evaluation: EvaluationRecord, table: pd.DataFrame) -> bytes:
+def evaluation_figure(evaluation: EvaluationRecord, table: pd.DataFrame) -> Figure:
     """Draws the total times, and where each problem gains or loses. `table` has a row a problem."""
     page = new_figure(9.6, 3.6)
     totals, problems = page.subplots(1, 2, width_ratios=[2, 3])
@@ -204,7 +221,7 @@ def evaluation_image(evaluation: EvaluationRecord, table: pd.DataFrame) -> bytes
     _totals(totals, table, [*names, ORACLE], colours)
     against = BASELINE if BASELINE in names else names[0] if len(names) > 1 else ORACLE
     _problems(problems, table, [name for name in names if name != against], against, colours)
-    return png(page)
+    return page
 
 
 def _totals(axes: Axes, table: pd.DataFrame, names: list[str], colours: dict[str, str]) -> None:
@@ -247,8 +264,15 @@ def _problems(
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
 
 
+class _Page(Figure):
+    """A notebook draws a figure that pyplot did not make only if it can draw itself."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
 def new_figure(width: float, height: float, title: str = "") -> Figure:
-    page = Figure((width, height), dpi=120, layout="constrained")
+    page = _Page((width, height), dpi=120, layout="constrained")
     if title:
         page.suptitle(title)
     return page

@@ -238,6 +238,16 @@ def result_rows(scores: Scores, partial: bool) -> list[Row]:
     return [_result_row(result, partial) for result in scores.results]
 
 
+def model_result_rows(evaluation: EvaluationRecord) -> list[Row]:
+    """Lists each model's own figures, within a total of several."""
+    rows = []
+    for part in evaluation.models:
+        row = _result_row(part.results[0], part.partial)
+        figures = {name: row[name] for name in ("mean", "total ms", "of oracle", "speed-up")}
+        rows.append({"model": part.model, "problems": f"{part.problems:,}", **figures})
+    return rows
+
+
 def _result_row(result: Result, partial: bool) -> Row:
     return {
         "picks": result.name,

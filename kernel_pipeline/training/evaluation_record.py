@@ -84,6 +84,8 @@ class EvaluationRecord(Scores):
     partial: bool
     """The oracle is only the best of some of the kernels."""
     notes: list[str] = []
+    models: list["EvaluationRecord"] = []
+    """Each model's own, where this is the total of several."""
 
 
 class Comparison(BaseModel):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernel_pipeline.common import streams
 from kernel_pipeline.libraries.miopen.picks import PerfDb
 from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import library_samples as samples
@@ -147,17 +146,11 @@ def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path
     assert f"{tuned[0][2]}={WINOGRAD}:304;ConvOther:1" in (tmp_path / "new" / PERF_DB).read_text()
 
 
-def test_a_perf_db_that_several_models_share_is_read_once(tmp_path, monkeypatch):
+def test_of_perf_dbs_that_several_models_share_the_last_counts():
     (key,) = (convolution[2] for convolution in convolutions(1, 0))
-    old, new = tmp_path / "old", tmp_path / "new"
-    old.write_text(f"{key}=B:1;A:1\n")
-    new.write_text(f"{key}=C:2;B:2\n")
-    read = []
-    line_chunks = streams.line_chunks
-    monkeypatch.setattr(streams, "line_chunks", lambda path: read.append(path) or line_chunks(path))
-    assert PerfDb.of([old.read_text(), new.read_text()] * 2).records == {key: "B:2;A:1;C:2"}
-    assert read == [old, new]
-    assert PerfDb.read([new, old, new]).records == {key: "B:2;A:1;C:2"}
+    old, new = f"{key}=B:1;A:1\n", f"{key}=C:2;B:2\n"
+    for texts in ([old, new, old, new], [new, old, new]):
+        assert PerfDb.of(texts).records == {key: "B:2;A:1;C:2"}
 
 
 def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):

@@ -1,7 +1,8 @@
 """hipBLASLt's override file: the library's revision, and then a header before every row."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from pathlib import Path
 
 from kernel_pipeline.export.results import Export
@@ -14,12 +15,14 @@ from kernel_pipeline.libraries.picks import (
     holds_only_predictions,
 )
 from kernel_pipeline.libraries.target_build import TargetFile, check_build, device_of, like_of
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
+from kernel_pipeline.problems.problem_set import count_in
 from kernel_pipeline.runtime.dtypes import blas_dtype
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names.hipblaslt import default_values
 from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.timings.predicted_time_marker import predicted_text
+from kernel_pipeline.timings.predicted_time_marker import MARK, predicted_text
 
 _KEY = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type"
 # Older loaders take only rows of just these 37 columns. Newer ones go by the names.
@@ -53,27 +56,70 @@ def write(request: PicksRequest) -> Export:
         like.check_arch(sample["gcnArchName"], device)
     usual = {"alpha": "1", "gcnArchName": device.arch, "CUs": str(device.num_cus)}
     usual |= {name: sample[name] for name in ("gcnArchName", "CUs") if name in sample}
-    words = _type_words(like, device.arch)
-    rows: dict[tuple[object, ...], dict[str, str]] = {}
+    words = type_words(like, device.arch)
+    users_file = _users_file(like) if like and request.into else UsersFile()
+    kernels: dict[tuple[object, ...], list[str]] = {}
+    blocks: dict[Hashable, str] = {}
     calls = calls_of(request, tally, can_name)
     # Calls of several kinds may share a key. The loader takes its first row that supports the
     # call, and some releases try only the first, so the most costly call leads.
     for call in sorted(calls, key=lambda call: -call.time_with(call.problem.ranked[0])):
+        row = usual | row_of(call, words)
         if "grouped_gemm" in call.fields:
             tally.leave_out(call.problem.place, "a grouped GEMM does not use the file")
         elif _UNCHECKED_SCALES.search(call.fields.get("scales", "")):
             tally.leave_out(call.problem.place, "the loader cannot tell the order of block scales")
-        else:
-            row = usual | _row(call, words)
-            earlier = rows.setdefault(tuple(row[name] for name in _KEY.split(",")), {})
+        elif not users_file.keeps(_identity(row), call.problem, partial(_index, call)):
+            earlier = kernels.setdefault(tuple(row[name] for name in _KEY.split(",")), [])
             picks = {pick.kernel: pick for pick in call.problem.ranked}
             pick = next((picks[name] for name in earlier if name in picks), call.problem.ranked[0])
             row |= _pick_cells(call, pick)
-            earlier.setdefault(pick.kernel, ",".join(str(row.get(name, 0)) for name in header))
+            if pick.kernel not in earlier:
+                earlier.append(pick.kernel)
+                values = ",".join(str(row.get(name, 0)) for name in header)
+                place = len(blocks) if _identity(row) in blocks else _identity(row)
+                blocks[place] = f"    {','.join(header)}\n    {values}"
             tally.written.append(call.served_by(pick))
-    lines = (line for by_kernel in rows.values() for line in by_kernel.values())
-    blocks = (f"    {','.join(header)}\n    {line}\n" for line in lines)
-    return tally.export(f"Git Version: {revision}\n{''.join(blocks)}")
+    opening = "" if users_file else f"Git Version: {revision}\n"
+    return tally.export(opening + users_file.with_rows(blocks, tally))
+
+
+def _identity(row: Mapping[str, object]) -> tuple[str, ...]:
+    """Returns a row's key, with what most often tells the calls of one key apart."""
+    cells = {"bias_vector": 0, "activation_type": "none", "d_type": row["c_type"], **row}
+    names = (*_KEY.split(","), "bias_vector", "activation_type", "d_type")
+    return tuple(
+        blas_dtype(str(cells[name])) if name.endswith("_type") else str(cells[name]).lower()
+        for name in names
+    )
+
+
+def _index(call: BlasCall, pick: RankedKernel) -> str:
+    return str(
+        solution_index(call.problem.model.selector.features.key, pick.kernel, pick.parameters)
+    )
+
+
+def _users_file(file: TargetFile) -> UsersFile:
+    """Reads the file as the loader does: a line with `transA`, and then its values."""
+    lines = file.lines
+    if not lines[0].strip().startswith("Git Version"):
+        raise file.error("it does not open with `Git Version: …`, and so is no override file")
+    entries = []
+    remaining = iter(lines)
+    for line in remaining:
+        if "transA" not in line or (values := next(remaining, None)) is None:
+            entries.append(Entry(line))
+            continue
+        row = dict(
+            zip(*([cell.strip() for cell in t.split(",")] for t in (line, values)), strict=False)
+        )
+        index = row.get("solution_index") or row.get("soulution_index")
+        key = _identity(row) if index and row.keys() >= {*_KEY.split(",")} else None
+        is_predicted = MARK in row.get("us", "")
+        ms = count_in(row.get("us", "")) / 1e3
+        entries.append(Entry(f"{line}\n{values}", key, index or "", ms, is_predicted))
+    return UsersFile(entries)
 
 
 def is_replaceable(path: Path, _content: str) -> bool:
@@ -107,22 +153,24 @@ def _columns(like: TargetFile) -> tuple[list[str], dict[str, str]]:
     return _HEADER.split(","), {"gcnArchName": arch[0]} if arch else {}
 
 
-def _type_words(like: TargetFile | None, arch: str) -> dict[str, str]:
-    """Returns the target's words for types. Those of a call log will not do: it calls FNUZ `f8_r`.
+def type_words(like: TargetFile | None, arch: str) -> Callable[[str], str]:
+    """Returns how the target spells types. A call log will not show it: that calls FNUZ `f8_r`.
 
     So did the builds that had no other 8-bit float, whose tables then show it.
     """
     fnuz = {"fp8": "f8_fnuz_r", "bf8": "bf8_fnuz_r"} if arch.startswith("gfx94") else {}
     cells = {cell for row in (like.rows if like else ()) for cell in row}
     shown = sorted((cell for cell in cells if re.fullmatch(r"\w+_r", cell)), key=len)
-    return fnuz | {blas_dtype(word): word for word in shown}
+    words = fnuz | {blas_dtype(word): word for word in shown}
 
-
-def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
     def spelt(dtype: str) -> str:
         suffix = "" if dtype.endswith("_c") else "_r"
         return words.get(dtype, _TYPES.get(dtype, dtype) + suffix)
 
+    return spelt
+
+
+def row_of(call: BlasCall, spelt: Callable[[str], str]) -> dict[str, object]:
     a, b, out = call.types
     fields = default_values(call.problem.kind.dtype) | call.fields
     lda, ldb, ldd = call.leading
@@ -152,8 +200,7 @@ def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
 
 
 def _pick_cells(call: BlasCall, pick: RankedKernel) -> dict[str, object]:
-    key = call.problem.model.selector.features.key
-    index = solution_index(key, pick.kernel, pick.parameters)
+    index = _index(call, pick)
     (pick,) = call.served_by(pick).with_measured_times().ranked
     return {
         "hipblaslt-Gflops": f"{2 * call.batch * call.m * call.n * call.k / pick.ms / 1e6:.6g}",

@@ -19,6 +19,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     with_settings,
 )
 from kernel_pipeline.libraries.hipblaslt import tensile
+from kernel_pipeline.libraries.scripts import is_shortlist
 from kernel_pipeline.runtime.dtypes import blas_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names.hipblaslt import (
@@ -93,6 +94,8 @@ def read(request: ReadRequest) -> list[RawTable]:
     table.mark_bad_cells(
         (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
     )
+    if log.has_a_run_each and is_shortlist(table.rows, [*table.problem_columns, "dtype", "layout"]):
+        table.absent = "unlikely"
     return [table]
 
 
@@ -116,6 +119,12 @@ class _BenchLog:
         self._run: dict[str, str] = {}
         self._last: dict[str, str] = {}
         self._is_winner = self._awaits_row = False
+        self._runs = 0
+
+    @property
+    def has_a_run_each(self) -> bool:
+        """Whether the program was started for each row, as by `--algo_method index`."""
+        return self._runs >= len(self._records) - len(self._winners)
 
     def take(self, number: int, line: str) -> None:
         if "transa" in line.lower() and (header := find_header(line, _is_header)):
@@ -127,6 +136,7 @@ class _BenchLog:
             self._last.setdefault(_SPELLINGS[about[1].lower()], about[2])
         elif version := VERSION_LINE.search(line):
             self._run["toolchain"] = BUILD + version[1]
+            self._runs += 1
         elif device := _DEVICE.search(line):
             self._run |= device.groupdict()
         elif line.lower().startswith("winner:"):

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernel_pipeline.export.results import Export
@@ -14,6 +16,8 @@ from kernel_pipeline.libraries.picks import (
     has_only_lines,
 )
 from kernel_pipeline.libraries.target_build import check_build, device_of, like_of
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
+from kernel_pipeline.problems.problem_set import count_in
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names.base import as_count
@@ -50,12 +54,17 @@ def write(request: PicksRequest) -> Export:
     if "GCN_ARCH_NAME" in validators:
         like.check_arch(validators["GCN_ARCH_NAME"], device)
     is_old = re.match(r"2\.[34]\.", validators["PT_VERSION"]) is not None
+    users_file = UsersFile(map(_entry, like.lines) if request.into else ())
     rows: dict[str, str] = {}
     users: dict[str, dict[str, ModelProblems]] = {}
     for signature, calls in _by_signature(request, tally, is_old=is_old).items():
         if not (picks := _shared_pick(calls, has_bias="AndBias" in signature)):
             for call in calls:
                 tally.leave_out(call.problem.place, "no kernel runs every call of its key")
+            continue
+        spell = partial(_kernel, calls[0], is_old=is_old)
+        ranked = [picks[0], *(pick for pick in calls[0].problem.ranked if pick != picks[0])]
+        if users_file.keeps(signature, replace(calls[0].problem, ranked=ranked), spell):
             continue
         rows[signature] = _kernel(calls[0], picks[0], is_old=is_old)
         tally.written += map(BlasCall.served_by, calls, picks)
@@ -69,9 +78,16 @@ def write(request: PicksRequest) -> Export:
             )
         if refusal := check_build(models.values(), build, _LIBRARIES[library]):
             tally.refusal = refusal
-    lines = [f"Validator,{name},{value}" for name, value in validators.items()]
-    lines += [f"{signature},{kernel}" for signature, kernel in rows.items()]
-    return tally.export("\n".join(lines) + "\n")
+    opening = "".join(f"Validator,{name},{value}\n" for name, value in validators.items())
+    text = users_file.with_rows({key: f"{key},{kernel}" for key, kernel in rows.items()}, tally)
+    return tally.export(text if users_file else opening + text)
+
+
+def _entry(line: str) -> Entry:
+    """Reads a line of the user's file. PyTorch's rows end in a time, and an export's do not."""
+    op, parameters, kernel, ms, *_ = [*line.split(","), "", "", ""]
+    key = f"{op},{parameters}" if "TunableOp_" in op and kernel else None
+    return Entry(line, key, kernel, count_in(ms), is_predicted=not ms)
 
 
 def is_replaceable(path: Path, _content: str) -> bool:

@@ -6,35 +6,42 @@ A perf-db shows which times were tuned ones. On a problem that it lacks, a solve
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.common import streams
 from kernel_pipeline.common.hardware import is_rdna
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.benchmark_files import companion_names, companion_of
 from kernel_pipeline.libraries.miopen.scratch import Scratch
-from kernel_pipeline.libraries.miopen.timings import device_in_name, toolchain_in_name
+from kernel_pipeline.libraries.miopen.timings import ENTRY, KEY, device_in_name, toolchain_in_name
 from kernel_pipeline.libraries.miopen.workload import as_command
 from kernel_pipeline.libraries.picks import (
     ModelProblems,
     PicksRequest,
+    RankedKernel,
     RankedProblem,
     Tally,
     holds_only_predictions,
     loses_only_predictions,
     ranked_problems,
 )
+from kernel_pipeline.libraries.scripts import SCRIPT_MARKER, is_script
 from kernel_pipeline.libraries.target_build import device_of, like_of, read_target
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
+from kernel_pipeline.problems.problem_set import count_in
 from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV, CONV_AXES, OPS, output_sizes
 from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.timings.predicted_time_marker import predicted_size, predicted_text
+from kernel_pipeline.timings.predicted_time_marker import (
+    PREDICTED_SIZE,
+    predicted_size,
+    predicted_text,
+)
 
 _SOLVER = re.compile(r"(Conv[A-Z]|Gemm(Fwd|Bwd|Wrw)|Transposed|fft|gemm$)[\w<>-]*")
 _ALGORITHMS = {"wino": "Winograd", "implicitgemm": "ImplicitGEMM", "igemm": "ImplicitGEMM"}
@@ -42,7 +49,6 @@ _ALGORITHMS |= {"gemm": "GEMM", "fft": "FFT"}
 _TOOLCHAIN = re.compile(r"MIOpen ([0-9]+)\.([0-9]+)\.([0-9]+)\+?([\w+-]*)")
 _FALLBACK_SLOWDOWN = 10
 _SCRIPT = "tune.sh"
-_SCRIPT_MARKER = "#!/bin/sh\n# Written by kernel-pipeline."
 _PERF_RECORD = re.compile(r"(?m)^((?:[0-9]+x){21}\w+)=(.*)")
 
 
@@ -92,7 +98,9 @@ def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> boo
 
 def write(request: PicksRequest) -> Export:
     tally = Tally(request.unanswered)
+    request = _with_find_db_of_folder(request)
     name = _file_name(request, tally)
+    users_file = _users_file(request)
     scratches = {model.selector.key: _scratch(model) for model in request.models}
     perf_db = PerfDb.of([text for model in request.models for text in model.load_companions()])
     tunable = perf_db.solvers()
@@ -105,7 +113,9 @@ def write(request: PicksRequest) -> Export:
         if not (kind.variant in _DIRECTIONS and kind.dtype and kind.layout):
             tally.leave_out(problem.place, "its direction, type or layout is not known")
         elif (key := _find_key(problem)) not in lines and key not in untuned:
-            solver, perf_key = _first_solver(problem), _perf_key(problem, key)
+            if users_file.keeps(key, problem, solver_of):
+                continue
+            solver, perf_key = solver_of(problem.ranked[0]), _perf_key(problem, key)
             is_tuned = problem.is_measured or solver in perf_db.solvers(perf_key)
             if solver in tunable and not is_tuned:
                 untuned[key] = problem
@@ -116,29 +126,79 @@ def write(request: PicksRequest) -> Export:
                 tuned[perf_key] = perf_db.records[perf_key]
             tally.written.append(problem)
     beside = {}
-    if untuned or (request.folder and _is_script(request.folder / _SCRIPT)):
+    if untuned or (request.folder and is_script(request.folder / _SCRIPT)):
         beside[_SCRIPT] = _tuning_script(untuned)
     if untuned:
         tally.remarks.append(f"`sh {_SCRIPT}` tunes just the picked solver of {len(untuned):,}")
-    if tuned and name:  # a measured time holds only with the parameters that it was measured with
-        beside[companion_names(name)[0]] = _db_text(tuned)
-    return tally.export({name: _db_text(lines)} if name else _db_text(lines), beside)
+    # A measured time holds only with the parameters that it was measured with.
+    for companion in companion_names(name)[:1] if tuned and name else ():
+        beside[companion] = "".join(f"{key}={record}\n" for key, record in tuned.items())
+    text = users_file.with_rows({key: f"{key}={record}" for key, record in lines.items()}, tally)
+    return tally.export({name: text} if name else text, beside)
 
 
 def is_replaceable(path: Path, content: str) -> bool:
     return (
-        _is_script(path)
+        is_script(path)
         or loses_only_predictions(path, content)
         or holds_only_predictions(path, "miopen")
     )
 
 
-def _db_text(records: Mapping[str, str]) -> str:
-    return "".join(f"{key}={record}\n" for key, record in records.items())
+def solver_of(pick: RankedKernel) -> str:
+    return _solver(pick.kernel, pick.parameters)
 
 
-def _first_solver(problem: RankedProblem) -> str:
-    return _solver(problem.ranked[0].kernel, problem.ranked[0].parameters)
+def driver_words(problem: RankedProblem) -> list[str]:
+    """Returns the MIOpenDriver command of a problem. Empty if the driver cannot be given it."""
+    kind = problem.kind
+    is_plain = not problem.cell("options", "bias", "out_dtype").strip("0")
+    command = (
+        as_command(problem.fields, kind.variant, kind.dtype, kind.layout)
+        if kind.variant in _DIRECTIONS
+        else None
+    )
+    return command.split() if command and is_plain else []
+
+
+def _with_find_db_of_folder(request: PicksRequest) -> PicksRequest:
+    """Finds the device's user find-db, where `--into` names the folder."""
+    if not (request.into and request.into.is_dir()):
+        return request
+    arch = device_of(request).arch
+    paths = [
+        p
+        for p in sorted(request.into.glob("*.ufdb.txt"))
+        if device_in_name(p.name).get("arch") == arch
+    ]
+    if len(paths) != 1:
+        raise PipelineError(
+            f"--into {request.into}: it has {len(paths)} find-dbs of {arch}, so name the file"
+        )
+    return replace(request, into=paths[0], likes=paths)
+
+
+def _users_file(request: PicksRequest) -> UsersFile:
+    if not (request.into and (file := like_of(request))):
+        return UsersFile()
+    entries = []
+    for line in file.lines:
+        key, _, record = (part.strip() for part in line.partition("="))
+        solvers = list(filter(None, (re.match(ENTRY, entry) for entry in record.split(";"))))
+        if not (solvers and re.fullmatch(KEY, key)):
+            entries.append(Entry(line))
+            continue
+        # A negative time is MIOpen's own estimate, which counts as no time here.
+        timed = [
+            s
+            for s in solvers
+            if count_in(s["ms"]) > 0 and not re.fullmatch(PREDICTED_SIZE, s["workspace"])
+        ]
+        best = min(timed, key=lambda solver: float(solver["ms"]), default=solvers[0])
+        entries.append(Entry(line, key, best["solver"].strip(), count_in(best["ms"]), not timed))
+    if file.text.strip() and not any(entry.key for entry in entries):
+        raise file.error("it is no find-db")
+    return UsersFile(entries)
 
 
 def _solver(kernel: str, parameters: Mapping[str, Value]) -> str:
@@ -160,6 +220,9 @@ def _file_name(request: PicksRequest, tally: Tally) -> str | None:
     device = device_of(request)
     count = device.num_cus // 2 if is_rdna(device.arch) else device.num_cus
     timed_on = {model.toolchain for model in request.models}
+    if (into := request.into) and not into.name.endswith(".ufdb.txt"):
+        tally.warnings.append("MIOpen reads a user find-db only under the name of its own build")
+        return into.name
     if like := like_of(request):
         name = re.sub(r"\.u(f?)db\.txt.*", ".ufdb.txt", like.path.name)
         named, build = device_in_name(name), toolchain_in_name(name)
@@ -234,7 +297,9 @@ def _algorithm(solver: str) -> str:
 def _target_perf_db(request: PicksRequest, name: str | None) -> PerfDb:
     """Reads the perf-dbs beside `--like`, and in the folder that the export goes to."""
     find_dbs = [*request.likes, *([request.folder / name] if request.folder and name else [])]
-    return PerfDb.of([read_target(path).text for path in filter(None, map(companion_of, find_dbs))])
+    return PerfDb.of(
+        [read_target(path, request).text for path in filter(None, map(companion_of, find_dbs))]
+    )
 
 
 def _perf_key(problem: RankedProblem, find_key: str) -> str:
@@ -254,21 +319,15 @@ def _perf_key(problem: RankedProblem, find_key: str) -> str:
 def _tuning_script(untuned: Mapping[str, RankedProblem]) -> str:
     """Returns the commands that tune one solver for each of these find-db keys."""
     lines = [
-        f"{_SCRIPT_MARKER} Each line tunes one solver on one problem. MIOpen adds",
+        f"{SCRIPT_MARKER} Each line tunes one solver on one problem. MIOpen adds",
         "# the results to the perf-db and the find-db in this folder.",
         'MIOPEN_USER_DB_PATH=$(cd "$(dirname "$0")" && pwd)',
         "export MIOPEN_USER_DB_PATH MIOPEN_FIND_MODE=NORMAL MIOPEN_FIND_ENFORCE=SEARCH",
     ]
     for key, problem in untuned.items():
-        kind = problem.kind
-        command = as_command(problem.fields, kind.variant, kind.dtype, kind.layout)
-        only = f"MIOPEN_DEBUG_FIND_ONLY_SOLVER={shlex.quote(_first_solver(problem))}"
-        if command and not problem.cell("options", "bias").strip("0"):
-            lines.append(f"{only} {command} --search 1 --verify 0 --iter 1")
+        only = f"MIOPEN_DEBUG_FIND_ONLY_SOLVER={shlex.quote(solver_of(problem.ranked[0]))}"
+        if words := driver_words(problem):
+            lines.append(f"{only} {shlex.join(words)} --search 1 --verify 0 --iter 1")
         else:
             lines.append(f"# MIOpenDriver cannot be given {key}: run your program with {only}")
     return "\n".join(lines) + "\n"
-
-
-def _is_script(path: Path) -> bool:
-    return path.is_file() and streams.head(path).startswith(_SCRIPT_MARKER)

@@ -14,6 +14,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkReader,
     NoTimings,
 )
+from kernel_pipeline.libraries.miopen import driver_log
 from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.timings import cells
@@ -48,7 +49,7 @@ KEY = "-".join(
     ]
 )
 # Solver:ms,workspace,algorithm, or in older files algorithm:Solver,ms,workspace,...
-_ENTRY = (
+ENTRY = (
     r"^\s*(?:miopen\w+:)?(?P<solver>[A-Za-z][^:,]*)[:,]"
     r"\s*(?P<ms>[^,]*),\s*(?P<workspace>[0-9]+)\s*,"
 )
@@ -124,7 +125,7 @@ def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
     keys = pc.extract_regex(lines, rf"^{KEY}\s*=(?P<entries>.*?)[;\s]*$")
     listed = pc.split_pattern(pc.struct_field(keys, "entries").fill_null(""), ";")
     owner = pc.list_parent_indices(listed).to_numpy()
-    entries = pc.extract_regex(pc.list_flatten(listed), _ENTRY)
+    entries = pc.extract_regex(pc.list_flatten(listed), ENTRY)
     rows = _problems(keys).take(owner).reset_index(drop=True)
     return rows.assign(
         kernel_name=_text(entries, "solver").str.strip(),
@@ -189,7 +190,10 @@ def _number(groups: pa.StructArray, name: str) -> np.ndarray:
 
 _USE_FIND_DB = "Give `run` the find-db beside it, whose name ends in fdb.txt"
 FORMATS = BenchmarkFormats(
-    readers=[BenchmarkReader("MIOpen find-db", recognises, read)],
+    readers=[
+        BenchmarkReader("MIOpen find-db", recognises, read),
+        BenchmarkReader("MIOpenDriver output", driver_log.recognises, driver_log.read),
+    ],
     without_timings=[
         NoTimings(
             r"\ASQLite format 3\x00(?s:.*)(perf_db|kern_db)",

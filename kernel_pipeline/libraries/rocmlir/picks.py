@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.picks import (
     PicksRequest,
+    RankedKernel,
     RankedProblem,
     Tally,
     has_only_lines,
@@ -20,6 +22,7 @@ from kernel_pipeline.libraries.rocmlir.timings import (
     USUAL_LAYOUTS,
 )
 from kernel_pipeline.libraries.target_build import TargetFile, device_of, like_of
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -63,24 +66,26 @@ def write(request: PicksRequest) -> Export:
             f"the runner looks picks up by the whole target, such as {arch}:sramecc+:xnack-, and"
             f" this file says {arch}: pass a tuning database that the target wrote as --like"
         )
+    users_file = _users_file(like, arch) if like and request.into else UsersFile()
     rows: dict[str, str] = {}
-    for problem in ranked_problems(request, tally, can_name):
+    add = partial(_add, rows, users_file, tally)
+    for problem in ranked_problems(request, tally, can_name, None if users_file else 1):
         kind = problem.kind
         is_gemm = "m" in problem.fields and len(kind.layout) == 3
         sample = samples.get(kind.op_type, _GEMM if is_gemm else "")
         if not (kind.dtype and kind.layout):
             tally.leave_out(problem.place, "its type or layout is not known")
         elif kind.op_type == "grouped_conv":
-            _add(rows, _convolution(problem, samples.get(kind.op_type, "")), problem, tally)
+            add(_convolution(problem, samples.get(kind.op_type, "")), problem)
         elif not sample or kind.op_type == "conv_gemm":
             tally.leave_out(problem.place, f"--like has no test vector of {kind.op_type} to follow")
         elif lacked := _lacked_flag(sample, known := _flag_values(problem)):
             # Its row would have the key of another problem.
             tally.leave_out(problem.place, f"the target's test vectors have no flag for {lacked}")
         else:
-            _add(rows, _in_the_form_of(sample, known, tally), problem, tally)
-    lines = (f"{arch}\t{vector}\t{pick}\n" for vector, pick in rows.items())
-    return tally.export(f"{_MARKER}\n{''.join(lines)}")
+            add(_in_the_form_of(sample, known, tally), problem)
+    text = users_file.with_rows({v: f"{arch}\t{v}\t{pick}" for v, pick in rows.items()}, tally)
+    return tally.export(text if users_file else f"{_MARKER}\n{text}")
 
 
 def is_replaceable(path: Path, _content: str) -> bool:
@@ -92,13 +97,30 @@ def _perf_config(kernel: str, parameters: Mapping[str, Value]) -> str:
     return str(parameters.get("perf_config", kernel))
 
 
-def _add(rows: dict[str, str], vector: str, problem: RankedProblem, tally: Tally) -> None:
+def _add(
+    rows: dict[str, str], users_file: UsersFile, tally: Tally, vector: str, problem: RankedProblem
+) -> None:
     if not vector.isprintable():
         raise PipelineError(f"{problem.place}{vector!r} is no test vector")
-    if vector not in rows:
-        pick = problem.ranked[0]
-        rows[vector] = "".join(_perf_config(pick.kernel, pick.parameters).split())
+    if vector not in rows and not users_file.keeps(vector, problem, _spelt):
+        rows[vector] = _spelt(problem.ranked[0])
         tally.written.append(problem)
+
+
+def _spelt(pick: RankedKernel) -> str:
+    return "".join(_perf_config(pick.kernel, pick.parameters).split())
+
+
+def _users_file(file: TargetFile, arch: str) -> UsersFile:
+    """Only in an export is a row with no TFLOPS known to be a prediction."""
+    entries = []
+    for line in file.lines:
+        cells = line.strip().split("\t")
+        at = next((place for place, cell in enumerate(cells[:-1]) if " -" in cell), 0)
+        key = cells[at] if at and cells[0] == arch else None
+        is_predicted = file.text.startswith(_MARKER) and len(cells) == 3
+        entries.append(Entry(line, key, cells[at + 1] if at else "", is_predicted=is_predicted))
+    return UsersFile(entries, last_counts=True)
 
 
 def _read(like: TargetFile) -> tuple[str, dict[str, str]]:

@@ -22,31 +22,31 @@ from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.timings.columns import locate, locate_first
 
-_TILE = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
+TILE = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
 _FLAGS = ("COMPACT_SCALE_LOAD", "USE_TMA")
 _KNOBS = (
-    *(*_TILE, "GROUP_SIZE_M", "SPLIT_K", *_FLAGS, "num_warps", "num_stages", "num_ctas", "maxnreg"),
+    *(*TILE, "GROUP_SIZE_M", "SPLIT_K", *_FLAGS, "num_warps", "num_stages", "num_ctas", "maxnreg"),
     *("waves_per_eu", "matrix_instr_nonkdim", "kpack", "grf_mode"),
 )
-_TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
+TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
 _STEPS = sorted({int(step * 2**power) for power in range(21) for step in (1, 1.25, 1.5, 1.75)})
 _NEAR = 1.5
 _TIE = 1.01
 _RUNNERS_UP = 8
 Config = dict[str, object]
-_SIZES = {
+LAYER_SIZES = {
     "E": ("E", "num_experts", "experts", "expert"),
     "N": ("N", "inter_dim", "intermediate_size"),
 }
-_NAME = re.compile(
+FILE_NAME = re.compile(
     r"E=(?P<E>[0-9]+),N=(?P<N>[0-9]+),device_name=(?P<device>[^,]+?)(,dtype=(?P<dtype>\w+))?"
     r"(,block_shape=(?P<block>\[[0-9, ]+\]))?(?P<down>_down)?\.json"
 )
 _FP4 = "nvfp4_emulation"
 # The word in the file's name. vLLM has none for 16 bits, for int8_w8a8 and for the MX formats.
-_WORDS = {word: word for word in ("fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16", _FP4)}
-_WORDS |= {"fp32": "float32", "float32": "float32", "fp8": "fp8_w8a8", "int4": "int4_w4a16"}
-_WORDS |= dict.fromkeys(("", "fp16", "bf16", "int8_w8a8", "mxfp4", "mxfp6", "mxfp8"), "")
+TYPE_WORDS = {word: word for word in ("fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16", _FP4)}
+TYPE_WORDS |= {"fp32": "float32", "float32": "float32", "fp8": "fp8_w8a8", "int4": "int4_w4a16"}
+TYPE_WORDS |= dict.fromkeys(("", "fp16", "bf16", "int8_w8a8", "mxfp4", "mxfp6", "mxfp8"), "")
 _DEVICES = {f"mi{n}": f"AMD_Instinct_MI{n.upper()}" for n in ("300a", "300x", "308x", "325x")}
 _DEVICES |= {"h100": "NVIDIA_H100_80GB_HBM3", "h200": "NVIDIA_H200"}
 _DEVICES |= {"a100": "NVIDIA_A100-SXM4-80GB", "a100-40gb": "NVIDIA_A100-SXM4-40GB"}
@@ -115,7 +115,7 @@ class VllmTarget:
         likes = shipped_files(
             request,
             "vllm/model_executor/layers/fused_moe/configs",
-            lambda name: bool(_NAME.fullmatch(name)),
+            lambda name: bool(FILE_NAME.fullmatch(name)),
         )
         self._files = {like.path.name: _body(like) for like in likes}
         # A folder has every device's and layer's, so only a file that is named describes ours.
@@ -136,10 +136,7 @@ class VllmTarget:
         return name in self._files or len(self._files) > len(self._name_parts)
 
     def entries(self, name: str) -> dict[int, Config]:
-        body = self._files.get(name, {})
-        return {
-            int(m): entry for m, entry in body.items() if m.isdigit() and isinstance(entry, dict)
-        }
+        return _by_size(self._files.get(name, {}))
 
     def layer_of(self, problem: RankedProblem) -> MoeLayer:
         def value(*names: str) -> str:
@@ -147,16 +144,16 @@ class VllmTarget:
             return value_text(problem.fields[field]) if field else problem.cell(*names)
 
         first = self._name_parts[0] if self._name_parts else {}
-        sizes = [value(*names) or first.get(part, "") for part, names in _SIZES.items()]
+        sizes = [value(*names) or first.get(part, "") for part, names in LAYER_SIZES.items()]
         if not all(size.isdigit() for size in sizes):
             raise PipelineError(
                 f"{problem.place}the file's name needs the experts and the intermediate size: give"
                 " the problems the columns E and N, or pass that layer's file as --like"
             )
-        if (dtype := _WORDS.get(problem.kind.dtype)) is None:
+        if (dtype := TYPE_WORDS.get(problem.kind.dtype)) is None:
             raise PipelineError(
                 f"vLLM names a file by its scheme, which the type {problem.kind.dtype} does not"
-                f" tell: give the timings one of {some_of(filter(None, _WORDS), 20)}"
+                f" tell: give the timings one of {some_of(filter(None, TYPE_WORDS), 20)}"
             )
         alike = (p for p in self._name_parts if [p["E"], p["N"], p["dtype"]] == [*sizes, dtype])
         like_parts = next(alike, {})
@@ -193,7 +190,7 @@ class VllmTarget:
 
 def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
     split = locate("SPLIT_K", parameters)  # vLLM sets it to 1, whatever the file says
-    return all(locate(name, parameters) for name in _TILE) and (not split or parameters[split] == 1)
+    return all(locate(name, parameters) for name in TILE) and (not split or parameters[split] == 1)
 
 
 def write(request: PicksRequest) -> Export:
@@ -253,10 +250,10 @@ def _laid_out(body: Mapping[str, object]) -> str:
 
 
 def _tokens(problem: RankedProblem) -> str:
-    if name := locate_first(_TOKENS, problem.fields):
+    if name := locate_first(TOKENS, problem.fields):
         return name
     raise PipelineError(
-        f"the model has no field for the count of tokens, such as {some_of(_TOKENS)}"
+        f"the model has no field for the count of tokens, such as {some_of(TOKENS)}"
     )
 
 
@@ -328,8 +325,16 @@ def _config(problem: RankedProblem, target: VllmTarget, tally: Tally) -> Config:
     return config | {"GROUP_SIZE_M": config.get("GROUP_SIZE_M", 1)}
 
 
+def entries_of(file: TargetFile) -> dict[int, Config]:
+    return _by_size(_body(file))
+
+
+def _by_size(body: Mapping[str, object]) -> dict[int, Config]:
+    return {int(m): entry for m, entry in body.items() if m.isdigit() and isinstance(entry, dict)}
+
+
 def _name_parts(like: TargetFile) -> dict[str, str]:
-    if not (name := _NAME.fullmatch(like.path.name)):
+    if not (name := FILE_NAME.fullmatch(like.path.name)):
         raise like.error("vLLM's files are named as in E=8,N=1792,device_name=NVIDIA_H200.json")
     return name.groupdict("")
 

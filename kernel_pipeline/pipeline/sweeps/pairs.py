@@ -16,7 +16,7 @@ from kernel_pipeline.libraries.workloads import read_workload
 from kernel_pipeline.measure.families.user.family import UserFamily
 from kernel_pipeline.measure.families.user.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Kernel, Task
+from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps.candidates import (
     is_built_in_kind,
@@ -27,6 +27,7 @@ from kernel_pipeline.pipeline.sweeps.candidates import (
 )
 from kernel_pipeline.pipeline.sweeps.known import recorded
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
+from kernel_pipeline.pipeline.sweeps.sweep import ChosenPairs
 from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.problems.merging import merge_problems, problem_fields
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
@@ -52,36 +53,58 @@ class PairsTable(NamedTuple):
     """The YAML that makes the filled-in table a drop."""
 
 
-def as_json(plan: SweepPlan, tasks: Sequence[Task]) -> str:
-    """Lists each problem's kernels. A built-in GEMM is spelt as CK's driver takes it."""
-    named = [(problem, [kernel.name for kernel in kernels]) for problem, kernels in tasks]
-    if plan.key.family in BUILT_IN and plan.key.op_type == "gemm_universal":
+def as_json(chosen: Sequence[ChosenPairs]) -> str:
+    """Lists each problem's kernels, by model if there are several.
+
+    A built-in GEMM is spelt as CK's driver takes it.
+    """
+    if len(chosen) > 1:
+        by_model = {str(part.plan.key): json.loads(as_json([part])) for part in chosen}
+        return json.dumps(by_model, indent=1) + "\n"
+    key = chosen[0].plan.key
+    named = [(problem, [kernel.name for kernel in kernels]) for problem, kernels in chosen[0].tasks]
+    if key.family in BUILT_IN and key.op_type == "gemm_universal":
         return pairs_text((problem.fields, names) for problem, names in named)
     by_problem = {describe(problem.fields, problem.op): names for problem, names in named}
     return json.dumps(by_problem, indent=1) + "\n"
 
 
-def as_table(plan: SweepPlan, tasks: Sequence[Task]) -> PairsTable:
-    pairs = [(problem, kernel) for problem, kernels in tasks for kernel in kernels]
-    fields = list(dict.fromkeys(name for problem, _ in pairs for name in problem.fields))
-    names = dict.fromkeys(name for _, kernel in pairs for name in kernel.parameters)
+def as_table(chosen: Sequence[ChosenPairs]) -> PairsTable:
+    """What all models share goes into the sidecar, and the rest into columns."""
+    plans = [part.plan for part in chosen]
+    if len({(plan.key.op_type, plan.key.family, plan.key.device) for plan in plans}) > 1:
+        keys = some_of(plan.key for plan in plans)
+        raise WrongCall(
+            f"one table is of one op, family and device; name those with --model: {keys}"
+        )
+    abouts = {plan.key: plan.key.parts() | {"toolchain": plan.toolchain} for plan in plans}
+    words = dict.fromkeys(name for about in abouts.values() for name in about)
+    varying = [name for name in words if len({about.get(name) for about in abouts.values()}) > 1]
+    pairs = [
+        (abouts[part.plan.key], problem, kernel)
+        for part in chosen
+        for problem, kernels in part.tasks
+        for kernel in kernels
+    ]
+    fields = list(dict.fromkeys(name for _, problem, _ in pairs for name in problem.fields))
+    names = dict.fromkeys(name for _, _, kernel in pairs for name in kernel.parameters)
     parameters = [name for name in names if name not in fields]
     rows = (
         [
             kernel.name,
+            *(about.get(name) or "" for name in varying),
             *(value_text(problem.fields.get(name, "")) for name in fields),
             *(kernel.parameters.get(name, "") for name in parameters),
             "",
         ]
-        for problem, kernel in pairs
+        for about, problem, kernel in pairs
     )
-    sidecar = plan.key.parts() | {
-        "toolchain": plan.toolchain,
+    sidecar = {name: word for name, word in abouts[plans[0].key].items() if name not in varying} | {
         "problem_columns": fields,
         "kernel_parameters": parameters,
-        "absent": plan.request.absent,
+        "absent": plans[0].request.absent,
     }
-    table = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
+    table = csv_text(["kernel", *varying, *fields, *parameters, "latency_ms"], rows)
     return PairsTable(table, yaml.safe_dump(sidecar, sort_keys=False))
 
 

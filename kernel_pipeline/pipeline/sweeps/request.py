@@ -46,6 +46,8 @@ class SweepRequest(Strict):
     """`--from`: any part of the key of a related model to plan from."""
     shortlist: bool = False
     model: str | None = None
+    first: int | None = Field(default=None, gt=0)
+    """Of a shortlist's problems, only so many that are most worth tuning."""
     pairs_only: bool = False
     """`--pairs`: list the chosen pairs, for someone who measures them by other means."""
     build_only: bool = False
@@ -54,6 +56,8 @@ class SweepRequest(Strict):
     def _check_flags(self) -> Self:
         if self.is_search and self.shortlist:
             raise WrongCall("give either --shortlist, or --builds, --minutes or --budget")
+        if self.first and not self.shortlist:
+            raise WrongCall("--first goes only with --shortlist")
         if self.is_tuning and self.build_only:
             raise WrongCall("a search chooses its builds by their timings: leave out --build-only")
         if self.pairs_only and self.minutes:
@@ -165,6 +169,8 @@ class SweepPlan(Portable):
     """Whether a search may go beyond `kernels`, to all that the family can build."""
     large_sets: dict[str, Any] = field(default_factory=dict)
     """The content of each kernel set that a search takes without listing it, by its name."""
+    saving: str = ""
+    """What tuning all the request's shortlists would save, in words."""
     seconds: float | None = None
     """What the planning has left of `--minutes`."""
 

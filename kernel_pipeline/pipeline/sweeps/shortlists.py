@@ -1,57 +1,97 @@
 """Plans sweeps of only the kernels that the served models rank as likely winners."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.libraries.picks import KernelTest
 from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.gains import rank_by_gain
 from kernel_pipeline.pipeline.select import load_models, read_candidates
 from kernel_pipeline.pipeline.sweeps.candidates import drawn_problems, is_built_in_kind
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest, shortlist_key
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
-from kernel_pipeline.pipeline.workload import workspace_baseline, workspace_workload
+from kernel_pipeline.pipeline.workload import workspace_workload
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.routing import split_by_model
 from kernel_pipeline.problems.tables import from_frame, parse_problems
 from kernel_pipeline.report.tables import cautions
 from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
-from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.models import record_of
 from kernel_pipeline.workspace.workspace import Workspace
 
+_LEAST_KERNELS = 2  # with one, nothing is compared
 
-class _Shortlist(NamedTuple):
-    fields: dict[str, Any]
-    kernels: list[str]
+
+class Shortlists(NamedTuple):
+    """One model's problems, those most worth tuning first, and the kernels to time on each."""
+
+    selector: Selector
+    problems: ProblemSet
+    kernels: list[list[str]]
 
 
 def plan_served_models(workspace: Workspace, request: SweepRequest, warn: Warn) -> list[SweepPlan]:
     """Shares the problems out among the served models that the flags leave, and plans for each."""
-    selectors = _selectors(workspace, request, warn)
-    shortlists = {
-        key: _shortlists(workspace, request, selectors[key], fields, warn)
-        for key, fields in _problems(workspace, selectors, request, warn).items()
-    }
-    if request.lists_pairs and len(shortlists) > 1:
-        raise WrongCall(f"--pairs is for one model; name it with --model: {some_of(shortlists)}")
-    return [_plan(workspace, request, selectors[key], shortlists[key], warn) for key in shortlists]
+    selectors = served_selectors(workspace, request, warn)
+    shortlists, saving = shortlists_of(workspace, request, selectors, warn)
+    plans = [_plan(workspace, request, lists, warn) for lists in shortlists.values()]
+    return [replace(plan, saving=saving) for plan in plans]
 
 
-def _selectors(workspace: Workspace, request: SweepRequest, warn: Warn) -> dict[str, Selector]:
+def shortlists_of(
+    workspace: Workspace,
+    request: SweepRequest,
+    selectors: Mapping[str, Selector],
+    warn: Warn,
+    can_name: Mapping[str, KernelTest] | None = None,
+) -> tuple[dict[str, Shortlists], str]:
+    """Returns each model's shortlists, and in words what tuning them would save.
+
+    With `can_name`, they have the kernels that a library's tool can be asked for.
+    """
+    by_model = _problems(workspace, selectors, request, warn)
+    ranked = rank_by_gain(workspace, selectors, by_model, warn)
+    shortlists = {}
+    cautioned: dict[str, list[str]] = {}
+    for key, (problems, today, _) in ranked.by_model.items():
+        order = np.argsort(problems.positions)[
+            : np.count_nonzero(np.less(problems.positions, request.first or np.inf))
+        ]
+        if not len(order):
+            continue
+        for caution in cautions(record_of(selectors[key]), shortlist=not request.limit):
+            cautioned.setdefault(caution, []).append(key)
+        lists = Shortlists(selectors[key], problems.take(order.tolist()), [])
+        test = can_name[key] if can_name else None
+        if (lists := _with_kernels(workspace, request, lists, today[order], test, warn)).kernels:
+            shortlists[key] = lists
+    for caution, keys in cautioned.items():
+        warn(f"{some_of(keys, 3)}: {caution}")
+    if not shortlists:
+        raise PipelineError(f"{some_of(by_model)}: no kernel can run any of these problems")
+    return shortlists, ranked.gains.summary(request.first)
+
+
+def served_selectors(
+    workspace: Workspace, request: SweepRequest, warn: Warn
+) -> dict[str, Selector]:
     parts = request.key_parts(workspace)
     served = load_models(workspace, request.model, None, warn, only_one=False)
     selectors = {key: selector for key, selector in served.items() if _has_parts(selector, parts)}
@@ -84,7 +124,7 @@ def _runs_here(workspace: Workspace, selector: Selector) -> bool:
 
 def _problems(
     workspace: Workspace, selectors: Mapping[str, Selector], request: SweepRequest, warn: Warn
-) -> dict[str, Columns]:
+) -> dict[str, ProblemSet]:
     """Returns each model's problems: those given, else the workload's, else drawn ones."""
     names = request.problems
     readers = {key: selector.reader for key, selector in selectors.items()}
@@ -107,34 +147,40 @@ def _problems(
     # A sweep takes long, so one bad row is an error.
     if errors := [*errors, *(error for problems in by_model.values() for error in problems.errors)]:
         raise PipelineError(some_of(errors))
-    return {key: problems.fields for key, problems in by_model.items()}
+    return by_model
 
 
-def _shortlists(
-    workspace: Workspace, request: SweepRequest, selector: Selector, fields: Columns, warn: Warn
-) -> list[_Shortlist]:
-    for caution in cautions(record_of(selector), shortlist=not request.limit):
-        warn(f"{selector.key}: {caution}")
-    problems = ProblemSet.of_fields(fields, selector.features.op).distinct()
+def _with_kernels(
+    workspace: Workspace,
+    request: SweepRequest,
+    lists: Shortlists,
+    today: np.ndarray,
+    can_name: KernelTest | None,
+    warn: Warn,
+) -> Shortlists:
+    """Fills in the kernels, and leaves out the problems that none can run."""
+    selector, problems, _ = lists
+    key = selector.features.key
     candidates = read_candidates(selector, request.config, workspace, warn)
-    size = min(selector.shortlist_size, request.limit or selector.shortlist_size)
-    ranked = selector.rank_fields(problems.fields, candidates, size)
-    shortlists = [_Shortlist(row, []) for row in problems.field_rows()]
+    if can_name:
+        candidates = candidates.only(
+            [n for n in candidates.names if can_name(key, n, candidates.parameters(n))]
+        )
+    size = max(selector.shortlist_size, _LEAST_KERNELS)
+    ranked = selector.rank_fields(problems.fields, candidates, min(size, request.limit or size))
+    kernels: list[list[str]] = [[] for _ in range(len(problems))]
     for row, name in zip(ranked["problem"], ranked["kernel"], strict=True):
-        shortlists[row].kernels.append(name)
-    runnable = [shortlist for shortlist in shortlists if shortlist.kernels]
-    if not runnable:
-        raise PipelineError(f"{selector.key}: no kernel can run any of these problems")
-    if unfit := len(shortlists) - len(runnable):
+        kernels[row].append(name)
+    # Without the time of today's kernel, no saving could be shown, and a loss could be shipped.
+    known = selector.choose(set(filter(None, today))).names
+    for names, name in zip(kernels, today, strict=True):
+        can_time = name and (can_name(key, name, {}) if can_name else name in known)
+        if names and can_time and Kernel.named(name).identity not in _identities(names):
+            names.append(name)
+    runnable = [row for row, names in enumerate(kernels) if names]
+    if unfit := len(kernels) - len(runnable):
         warn(f"{selector.key}: no kernel can run {counted(unfit, 'problem')}")
-    # Without the baseline's time on these problems, no saving could be shown.
-    baseline, _ = workspace_baseline(workspace, selector, warn)
-    shipped = baseline.picks(problems.ids, selector.model.kernels.names)
-    known = selector.choose(set(filter(None, shipped))).names
-    for (_, kernels), name in zip(shortlists, shipped, strict=True):
-        if kernels and name in known and Kernel.named(name).identity not in _identities(kernels):
-            kernels.append(name)
-    return runnable
+    return Shortlists(selector, problems.take(runnable), [kernels[row] for row in runnable])
 
 
 def _identities(names: list[str]) -> set[str]:
@@ -144,17 +190,19 @@ def _identities(names: list[str]) -> set[str]:
 def _plan(
     workspace: Workspace,
     request: SweepRequest,
-    selector: Selector,
-    shortlists: list[_Shortlist],
+    shortlists: Shortlists,
     warn: Warn,
 ) -> SweepPlan:
+    selector = shortlists.selector
     key = selector.features.key
     # A list of pairs may be of a family that cannot be built here.
     target = None if request.lists_pairs else _unchanged_target(workspace, selector)
     names: dict[str, list[str]] = {}
     problems = []
     refusals = []
-    for fields, kernel_names in shortlists:
+    for fields, kernel_names in zip(
+        shortlists.problems.field_rows(), shortlists.kernels, strict=True
+    ):
         try:
             problem = target.problem(fields) if target else ProblemSpec.of(key, fields)
         except PipelineError as error:
