@@ -13,6 +13,7 @@ MAX_COLUMNS = 4096
 MAX_PROBLEM_COLUMNS = 512  # of a list of problems
 MAX_ROWS = 200_000_000
 MAX_TITLE_LINES = 1000
+MAX_PREAMBLE_BYTES = 256 * MIB  # of other output, before a log's first timing
 # Tables of timings shrink 3 to 50 times. The ratio applies only past the free size.
 MAX_EXPANSION = 500
 FREE_EXPANSION_BYTES = 64 * MIB

@@ -94,6 +94,12 @@ def line_chunks(path: Path) -> Iterator[bytes]:
         yield rest
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Streams a log's lines, each with its newline. Only the last can lack it."""
+    lines = (line.decode() for chunk in line_chunks(path) for line in io.BytesIO(chunk))
+    return enumerate(lines, 1)
+
+
 def read_whole(path: Path, *, as_text: bool = True) -> bytes:
     """Reads all of a file into memory: its text as UTF-8, or else its bytes."""
     content = io.BytesIO()

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common import streams
+from kernel_pipeline.common import limits, streams
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_naming, require_file
 from kernel_pipeline.common.progress import Warn
@@ -166,9 +166,8 @@ def read_raw(request: ReadRequest) -> RawFile:
     with _as_text_file(request.path, request.sidecar) as path:
         head = streams.head(path)
         request = replace(request, path=path)
-        for reader in _READERS:
-            if reader.recognises(head, request.sidecar):
-                return _read_with(reader, request)
+        if reader := _reader_of(path, head, request.sidecar):
+            return _read_with(reader, request)
         if kind := file_without_timings(head):
             raise PipelineError(kind.describe(request.name))
         problem_lists = {
@@ -181,8 +180,7 @@ def is_benchmark(path: Path, sidecar: Sidecar) -> bool:
     if is_workbook(path):
         with _as_text_file(path, sidecar) as sheet:
             return is_benchmark(sheet, sidecar)
-    head = streams.head(path)
-    return any(reader.recognises(head, sidecar) for reader in _READERS)
+    return _reader_of(path, streams.head(path), sidecar) is not None
 
 
 def file_without_timings(head: str) -> NoTimings | None:
@@ -275,6 +273,25 @@ def _read_and_normalize(
     normalized.format = raw.format
     normalized.warnings = list(dict.fromkeys(warnings))
     return normalized
+
+
+def _reader_of(path: Path, head: str, sidecar: Sidecar) -> BenchmarkReader | None:
+    """Finds a file's reader by its head, or else by a line further down, as a log needs."""
+    for reader in _READERS:
+        if reader.recognises(head, sidecar):
+            return reader
+    if "\0" in head.lstrip("\0"):  # binary data, unlike a log that was emptied while in use
+        return None
+    searched = 0
+    for chunk in streams.line_chunks(path):
+        for reader in _READERS:
+            if reader.mark and (place := chunk.find(reader.mark)) >= 0:
+                start = chunk.rfind(b"\n", 0, place) + 1
+                if reader.recognises(chunk[start:].decode(), sidecar):
+                    return reader
+        if (searched := searched + len(chunk)) >= limits.MAX_PREAMBLE_BYTES:
+            break
+    return None
 
 
 def _read_with(reader: BenchmarkReader, request: ReadRequest) -> RawFile:

@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.runtime.column_names import letters
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names import PREBUILT_FAMILIES
 from kernel_pipeline.runtime.names.base import ParsedName, PrebuiltFamily
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.values import MISSING, parse_number, value_text
 from kernel_pipeline.timings import any_table, cells, columns
 from kernel_pipeline.timings.delimited import IsHeader, TextBlock, find_header, read_blocks
@@ -33,6 +35,8 @@ class BenchmarkReader(NamedTuple):
     recognises: Callable[[str, Sidecar], bool]
     """Decides from the start of a file's text."""
     read: Callable[[ReadRequest], list[RawTable]]
+    mark: bytes = b""
+    """For a log, whose timings may follow much other output: text in the line to recognise."""
 
 
 class NoTimings(NamedTuple):
@@ -174,6 +178,20 @@ def interpret_by_roles(block: TextBlock, request: ReadRequest, roles: ColumnRole
 def block_of(records: list[dict[str, str]], lines: list[int], broken: dict[int, str]) -> TextBlock:
     """Makes a block of the records that a log's reader has gathered."""
     return TextBlock(pd.DataFrame(records, dtype="str").fillna(""), np.array(lines), broken)
+
+
+def report_left_out(
+    request: ReadRequest, noun: str, lines: Mapping[str, Sequence[int]], *, is_all: bool
+) -> None:
+    """Warns once of what a log's reader left out, by cause. Refuses the log if that is all."""
+    causes = "; ".join(
+        f"{counted(len(numbers), noun)} {cause} (line {some_of(numbers, 3)})"
+        for cause, numbers in lines.items()
+    )
+    if causes and is_all:
+        raise PipelineError(f"nothing in it can be read: it has {causes}")
+    if causes:
+        request.warn(f"left out {causes}")
 
 
 def _read_name(library: str, name: str) -> ParsedName:
