@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
 
 # Raise this when the same inputs would give other files. Every entry is then built again.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 
 class Manifest(BaseModel):

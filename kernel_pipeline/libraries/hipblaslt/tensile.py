@@ -9,6 +9,7 @@ import pandas as pd
 from kernel_pipeline.common import streams
 from kernel_pipeline.libraries import benchmark_formats
 from kernel_pipeline.libraries.benchmark_formats import ColumnRoles
+from kernel_pipeline.runtime.dtypes import pair_type
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names.hipblaslt import PROBLEM_TYPE
 from kernel_pipeline.timings import any_table
@@ -30,7 +31,12 @@ _CARRIED = ("lda", "ldb", "ldc", "ldd")
 # The inputs' type opens the name's type code, as H does in HHS.
 _TYPES = {"4xi8": "int8", "I8": "int8", "F8B8": "fp8_bf8", "B8F8": "bf8_fp8", "F8": "fp8"}
 _TYPES |= {"B8": "bf8", "H": "fp16", "B": "bf16", "S": "fp32", "D": "fp64", "C": "f32_c"}
-_TYPES |= {"Z": "f64_c"}
+_TYPES |= {"Z": "f64_c", "F4": "fp4", "F6": "fp6", "B6": "bf6", "I": "int32"}
+_TYPE = re.compile(f"({'|'.join(sorted(_TYPES, key=len, reverse=True))})N?")
+# These words of a problem type change the work, or how the operands are stored.
+_OPTION = re.compile(r"ST[AB]|SP[AB]\w*|SABV?|SCD|AmaxD|GB|(Grad|Aux|BiasSrc|MX[AB])\w+")
+NAME_FIELDS = ("out_dtype", "options")
+"""The fields of a problem that only its kernels' names hold."""
 _KERNEL = re.compile(rf"(Custom_)?{PROBLEM_TYPE.pattern}")
 
 
@@ -94,8 +100,8 @@ def _lengthen(header: Header, lines: list[str], start: int) -> TextBlock | None:
     rows = {field: grid[row_of, places[name]] for name, field in wanted.items()}
     rows |= {"kernel_name": named[is_row], "gflops": speeds[is_row]}
     long = pd.DataFrame(rows, dtype="str")
-    keys = {name: _key_of(name) for name in long["kernel_name"].unique()}
-    long = long.join(pd.DataFrame.from_dict(keys, "index", dtype="str"), on="kernel_name")
+    keys = {name: problem_type(name) for name in long["kernel_name"].unique()}
+    long = long.join(pd.DataFrame.from_dict(keys, "index", "str").fillna(""), on="kernel_name")
     return TextBlock(long, np.array(numbers)[row_of], broken)
 
 
@@ -103,18 +109,33 @@ def _interpret(block: TextBlock, request: ReadRequest, *, is_open: bool) -> RawT
     speeds = block.cells["gflops"]
     reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
     block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
-    roles = ColumnRoles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
+    roles = ColumnRoles("tensile", "gflops", "gflops", (*_SIZES.values(), *NAME_FIELDS))
     table = benchmark_formats.interpret_by_roles(block, request, roles)
     if is_open:
         any_table.mark_cut_off(table, speeds)
     return table
 
 
-def _key_of(name: str) -> dict[str, str]:
-    """Reads the type and the layout. Every tensor's first index is its contiguous one."""
+def problem_type(name: str) -> dict[str, str]:
+    """Reads what a kernel computes. Every tensor's first index is its contiguous one."""
     problem = PROBLEM_TYPE.search(name)
     assert problem
     a = "c" if problem["a"].startswith("i") else "r"
     b = "r" if problem["b"].startswith("j") else "c"
-    dtype = next((name for code, name in _TYPES.items() if problem["types"].startswith(code)), "")
-    return {"dtype": dtype, "layout": f"{a}{b}c"}
+    words = name[problem.end() :].partition("_MT")[0].split("_")
+    types = _types(problem["types"])
+    dtype = types[0] if types else ""
+    if len(types) < 3 and len(computed := _types("".join(words[1:2]))) == 3:
+        # In F8H_HHS, A and B are stored in other types than they are multiplied in.
+        dtype, types = pair_type(dtype, types[-1] if types else ""), computed
+    out = types[1] if len(types) == 3 and types[1] != dtype else ""
+    fields = {"out_dtype": out, "options": "+".join(filter(_OPTION.fullmatch, words)).lower()}
+    key = {"dtype": "tf32" if dtype == "fp32" and "MX" in words else dtype, "layout": f"{a}{b}c"}
+    return key | {field: value for field, value in fields.items() if value}
+
+
+def _types(code: str) -> list[str]:
+    """Splits a code such as F8HS into the types of the inputs, the output and the sums."""
+    types = [_TYPES[letters] for letters in _TYPE.findall(code)] if _TYPE.match(code) else []
+    # In the older HBH, the later letters stand for beta and for precise sums.
+    return types[:1] if _TYPE.sub("", code) or code.endswith("BH") else types
