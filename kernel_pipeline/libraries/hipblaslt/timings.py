@@ -18,7 +18,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     canonical_text,
     with_settings,
 )
-from kernel_pipeline.libraries.hipblaslt import tensile
+from kernel_pipeline.libraries.hipblaslt import tensile, tensile_log
 from kernel_pipeline.runtime.dtypes import blas_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names.hipblaslt import (
@@ -207,6 +207,7 @@ FORMATS = BenchmarkFormats(
     readers=[
         BenchmarkReader("hipblaslt-bench output", recognises, read),
         BenchmarkReader("Tensile CSV", tensile.recognises, tensile.read),
+        BenchmarkReader("Tensile log", tensile_log.recognises, tensile_log.read, tensile_log.MARK),
     ],
     without_timings=[
         NoTimings(
