@@ -12,6 +12,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkFormats,
     BenchmarkReader,
     CacheLayout,
+    NoTimings,
 )
 from kernel_pipeline.runtime.autotune import triton_config
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
@@ -95,5 +96,15 @@ def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any],
 
 FORMATS = BenchmarkFormats(
     readers=[BenchmarkReader("Triton autotune cache", recognises, read)],
+    without_timings=[
+        NoTimings(
+            r"Triton autotuning for function \S|Autotuning kernel \w+ with config ",
+            "Triton's printed log (TRITON_PRINT_AUTOTUNING), with only winners and no timings",
+            "To keep every timing, set cache_results=True in `triton.autotune` and give Triton's"
+            " cache folder to `run`, start the program with `kernel-pipeline exec`, or use the"
+            " decorator `kernel_pipeline.autotune`",
+            has_problems=False,
+        )
+    ],
     cache=CacheLayout(SUFFIX, _ENTRY_FOLDER, "Triton writes under cache_results=True"),
 )
