@@ -181,14 +181,13 @@ def _problems(op: _Op) -> list[Problem]:
     return [_gemm(op, _GEMMS[op.name])] if op.name in _GEMMS else _convolutions(op)
 
 
-def _paddings(op: _Op, a: int) -> dict[str, str]:
-    """Returns how far each operand's leading dimension exceeds that of a dense operand."""
+def paddings(dims: Sequence[Sequence[int]], operands: Sequence[Sequence[int]]) -> dict[str, str]:
+    """Returns how far the leading dimensions of A and B exceed dense ones, by their strides."""
     pads = {}
-    operands = [_strides(op, place) for place in (a, a + 1)]
     # In BLAS's terms, the two operands change places.
     for place, name in enumerate(("ldb_pad", "lda_pad")):
         inner, outer = (-1, -2) if layout_of_strides(*operands)[place] == "r" else (-2, -1)
-        strides, dense = operands[place], int(op.dims[a + place][inner])
+        strides, dense = operands[place], int(dims[place][inner])
         if strides[inner] == 1 and strides[outer] > dense:  # else PyTorch makes a dense copy
             pads[name] = str(strides[outer] - dense)
     return pads
@@ -218,10 +217,11 @@ def _gemm(op: _Op, a: int) -> Problem:
     *_, also_k, n = map(int, op.dims[a + 1])
     if k != also_k or len(batch) > 1:
         raise ValueError("its matrices cannot be multiplied")
-    layout = layout_of_strides(_strides(op, a), _strides(op, a + 1)) if op.strides else ""
+    strides = [_strides(op, place) for place in (a, a + 1)] if op.strides else []
+    layout = layout_of_strides(*strides) if strides else ""
     dtype = pair_type(_dtype(op, a), _dtype(op, a + 1))
     problem = gemm(m, n, k, batch[0] if batch else 1, dtype, layout)
-    return as_called(problem, _epilogue(op) | (_paddings(op, a) if op.strides else {}))
+    return as_called(problem, _epilogue(op) | (paddings(op.dims[a:], strides) if strides else {}))
 
 
 def _convolutions(op: _Op) -> list[Problem]:

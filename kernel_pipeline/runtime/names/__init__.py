@@ -18,6 +18,7 @@ from .ck.profiler import CkProfiler
 from .cutlass import Cutlass
 from .hipblaslt import HipBlasLt, Tensile
 from .miopen import Miopen
+from .pytorch import Inductor
 from .rocmlir import RocMlir
 
 MAX_NAME_LENGTH = 2000
@@ -38,6 +39,7 @@ FAMILIES: dict[str, KernelFamily] = {
     "hipblaslt": HipBlasLt(),
     "tensile": Tensile(),
     "miopen": Miopen(),
+    "inductor": Inductor(),
 }
 PREBUILT_FAMILIES = {
     name: family for name, family in FAMILIES.items() if isinstance(family, PrebuiltFamily)
