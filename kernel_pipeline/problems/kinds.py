@@ -53,7 +53,9 @@ def op_type_in(names: Collection[str]) -> str:
 
 def is_aiter(names: Collection[str]) -> bool:
     has_aiter_column = any(locate(name, names) for name in _AITER_COLUMNS)
-    return has_aiter_column and all(locate(size, names) for size in "MNK")
+    # In a workload that has MoE layers too, q_dtype_w is a field of theirs.
+    has_layers = locate("model_dim", names)
+    return has_aiter_column and not has_layers and all(locate(size, names) for size in "MNK")
 
 
 def kind_columns(names: Collection[str]) -> dict[str, str]:

@@ -28,7 +28,9 @@ _LEAST_LEAD = 1e-5  # in log time. It keeps a winner ahead of a kernel that ties
 def reader_for(domain: Domain, op: Op, key: ModelKey) -> ProblemReader:
     """Returns a reader of a model key's problems, which refuses computations beyond the domain."""
     parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
-    return ProblemReader(domain, op, parts, only_known=True, is_blas=is_hipblaslt(key))
+    return ProblemReader(
+        domain, op, parts, only_known=True, is_blas=is_hipblaslt(key), family=key.family
+    )
 
 
 def _no_rows() -> np.ndarray:

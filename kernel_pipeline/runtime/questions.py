@@ -12,6 +12,7 @@ import numpy as np
 from .columns import row_count, scalars_if_single, take
 from .dtypes import blas_dtype, canonical_dtype
 from .errors import NothingFits, PipelineError, some_of
+from .names.aiter import is_of_other_table
 from .names.hipblaslt import BINDING_FIELDS, CALL_FIELDS, is_call_column, question_columns
 from .ops import DIRECTIONS, OPS, Op, canonical_direction
 from .problems import Domain
@@ -65,6 +66,7 @@ class ProblemReader:
         *,
         only_known: bool = False,
         is_blas: bool = False,
+        family: str = "",
     ) -> None:
         """`key` has the parts of the model key that no question may contradict.
 
@@ -72,6 +74,7 @@ class ProblemReader:
         problems are hipBLASLt's calls, in which a field that is left out is off.
         """
         self._only_known = only_known
+        self._family = family
         self.is_blas = is_blas
         self.domain = domain
         self.op = op
@@ -105,6 +108,9 @@ class ProblemReader:
         faults: dict[int, str] = {}
         for column, part in matched.key_parts.items():
             self._check_key(part, columns[column], faults)
+        for row, variant in enumerate(map(_text, columns.get("variant", ()))):
+            if self._is_of_other_table({"variant": variant.lower()}):
+                faults.setdefault(row, f"its variant is {variant}, but this model's is not")
         fields = {
             name: self._field(name, matched, columns, count, faults)
             for name in self.domain.names(self.op)
@@ -194,7 +200,7 @@ class ProblemReader:
 
     def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
         """Returns whether problems with these columns and parts of a key are for its model."""
-        if any(
+        if self._is_of_other_table(parts) or any(
             _contradicts(p, parts[p], expected) for p, expected in self.key.items() if parts.get(p)
         ):
             return False
@@ -203,6 +209,9 @@ class ProblemReader:
         except _MissingFields:
             return False
         return True
+
+    def _is_of_other_table(self, parts: Mapping[str, str]) -> bool:
+        return self._only_known and is_of_other_table(parts, self.key, self._family)
 
     def _matched(self, columns: tuple[str, ...]) -> tuple[ColumnMatch, list[str]]:
         names = self.domain.names(self.op)

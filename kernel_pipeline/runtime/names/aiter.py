@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,11 @@ from .base import NUMBER, PrebuiltFamily, Requirements, as_count, named_sizes, s
 from .hipblaslt import HipBlasLt
 
 STAGE_JOINT = "+"
+ROWWISE = "rowwise"
+"""The variant of a call to the plain a8w8 table. The key of that table's model has no variant."""
+TUNED_GEMM = "tuned_gemm"
+"""The variant of 8-bit inputs in the bf16 table, which keeps them apart from the a8w8 table's."""
+_TABLE_VARIANTS = {ROWWISE, TUNED_GEMM, "blockscale", "bpreshuffle", "blockscale_bpreshuffle"}
 _SIZES = re.compile(rf"(?<=_)t?({NUMBER}(?:x{NUMBER})+)(?=_|E?$)")
 _SCALE_BLOCK_SIZES = re.compile(r"1x[0-9]+x[0-9]+")
 _BACKENDS = {"_ZN5aiter": "asm", "flydsl": "flydsl", "opus": "opus", "cktile": "cktile"}
@@ -135,6 +141,16 @@ class Aiter(PrebuiltFamily):
         if split := split or as_count(settings.get("ksplit")):
             parameters["split_k_factor"] = split
         return parameters
+
+
+def is_of_other_table(parts: Mapping[str, str], key: Mapping[str, str], family: str) -> bool:
+    """Returns whether a problem's `parts` are of one of AITER's tables, and a model is not."""
+    is_aiters = family == Aiter.name
+    is_unbatched = parts.get("op_type") in ("gemm", "gemm_universal")
+    if is_aiters and is_unbatched and key.get("op_type") == "batched_gemm":
+        return True
+    variant = parts.get("variant")
+    return variant in _TABLE_VARIANTS and variant != key.get("variant", ROWWISE * is_aiters)
 
 
 def has_complete_rules(name: str) -> bool:
