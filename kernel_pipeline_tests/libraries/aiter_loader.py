@@ -56,3 +56,29 @@ def launches(row, m, n, k, bias=False):
     if "bpreshuf" in name and (n % tile_n or k % tile_k):
         return False
     return "_v3" not in name or k > 2 * tile_k  # CK's pipeline fills two stages first
+
+
+class MoeTable:
+    """The fused MoE's lookup, which in effect takes the first row that matches but for `act_type`."""
+
+    KEY = ("gfx", "cu_num", "token", "model_dim", "inter_dim", "expert", "topk", "dtype")
+    KEY += ("q_dtype_a", "q_dtype_w", "q_type", "use_g1u1", "doweight_stage1")
+
+    def __init__(self, path):
+        frame = pd.read_csv(path)
+        if "gfx" not in frame:
+            frame["gfx"] = frame["cu_num"].map({80: "gfx942", 304: "gfx942", 256: "gfx950"})
+        if "_tag" in frame:
+            frame = frame[frame["_tag"] != "flydsl_fallback"]
+        key = list(self.KEY)
+        self.rows = frame.drop_duplicates(key).set_index(key).to_dict("index")
+
+    def find(self, layer, token, gfx="gfx942", cus=304):
+        power = next(2**e for e in range(40) if 2**e >= token)
+        for padded in (131072, 32768) if token >= 131072 else (min(power, 32768),):
+            lookup = layer | {"gfx": gfx, "cu_num": cus, "token": padded}
+            if row := self.rows.get(tuple(lookup[name] for name in self.KEY)):
+                for name in ("block_m", "ksplit", "xbf16", "flat"):
+                    int(row.get(name, 0))  # AITER raises at an empty one
+                return row | {"token": padded}
+        return None

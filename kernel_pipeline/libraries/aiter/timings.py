@@ -8,10 +8,17 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.libraries import benchmark_formats
+from kernel_pipeline.libraries.aiter.tables import (
+    SWITCHES,
+    dtype_in,
+    scaling_in,
+    variant_in_bf16_table,
+)
 from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkFormats,
     BenchmarkReader,
     ColumnRoles,
+    NoTimings,
     canonical_text,
     with_settings,
     without_defaults,
@@ -30,7 +37,6 @@ from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 from kernel_pipeline.timings.validity import AITER_LIMIT, holds_verdicts
 
 _INDEXES = ("kernelId", "solidx")
-SWITCHES = ("bias", "scaleAB", "bpreshuffle")
 _GEMM = ("M", "N", "K", "B", "q_dtype_w", "dtype", "outdtype", "libtype", "splitK", *SWITCHES)
 _MOE = ("token", "model_dim", "inter_dim", "expert", "topk")
 _MOE_MORE = (
@@ -48,7 +54,6 @@ _COLUMNS = (
     *(*_GEMM, *_INDEXES, *_MOE, *_MOE_MORE, *_MOE_CHOICES, *_NAMES),
     *("us", "us1", "us2", "gfx", "cu_num", *_ERRORS),
 )
-_SCALINGS = ("blockscale", "bpreshuffle")
 # The columns that only some versions write, each with the one that it follows.
 _ADDED = {"gfx": None, "libtype": "k", "xbf16": "run1stage", "flat": "xbf16", "_tag": "bw"}
 _WORD = r"[A-Za-z].*"
@@ -113,24 +118,34 @@ def _lay_out_gemm(block: TextBlock, request: ReadRequest) -> ColumnRoles:
     names = canonical_text(rows.pop("kernelName"))
     index = canonical_text(rows[next(name for name in _INDEXES if name in rows)])
     libtype = canonical_text(rows["libtype"]).str.lower() if "libtype" in rows else names.str[:0]
+    names = _with_failed_named(names, index, libtype)
     # A name such as `auto` or `native` says nothing without its library.
     is_vague = ~names.str.contains("[0-9]x[0-9]") & (libtype != "")
     by_index = (names == "") | (libtype == "hipblaslt")
     names = names.where(~by_index, (index + "|" + names).str.strip("|"))
     names = names.where(~is_vague | (names == ""), names + "|libtype=" + libtype)
     rows["kernel_name"] = with_settings(names, rows, {"splitK": "0"})
+    if "kernelId" in rows:
+        # Assembly is launched by name, and its tuner numbers it anew for each shape.
+        first_index = rows["kernelId"].groupby(rows["kernel_name"]).transform("first")
+        rows["kernelId"] = rows["kernelId"].mask(libtype == "asm", first_index)
 
     written = next((rows.pop(name) for name in ("q_dtype_w", "dtype") if name in rows), None)
     if written is not None:
         rows = rows.rename(columns={"dtype": "file_dtype"})
         rows["dtype"] = cells.map_text(written, canonical_dtype)
+        if "solidx" in rows:
+            rows["variant"] = cells.map_text(rows["dtype"], variant_in_bf16_table)
     if "outdtype" in rows:
         out = cells.map_text(rows.pop("outdtype"), canonical_dtype)
         rows["outdtype"] = out.mask(out == rows.get("dtype", ""), "")
     for name in (name for name in SWITCHES if name in rows):
         rows[name] = without_defaults(rows[name], *cells.FALSE)
     block.cells = rows.rename(columns={"M": "m", "N": "n", "K": "k", "B": "batch_count"})
-    key = {"layout": "rcr"} | _which_table(rows, request.name)
+    kernels = " ".join(rows["kernel_name"].unique()).lower()
+    key = {"layout": "rcr", "dtype": dtype_in(kernels)}
+    if key["dtype"] == "fp8" and "solidx" not in rows:
+        key["variant"] = scaling_in(kernels, request.name)
     if "B" in rows:
         key["op_type"] = "batched_gemm"
     problem = ("m", "n", "k", "batch_count", "outdtype", *SWITCHES, *others)
@@ -139,22 +154,11 @@ def _lay_out_gemm(block: TextBlock, request: ReadRequest) -> ColumnRoles:
     return ColumnRoles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), checks, key)
 
 
-def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
-    """Identifies which of AITER's tables this is. Several have one header, and never compete."""
-    kernels = " ".join(rows["kernel_name"].unique()).lower()
-    # A kernel's own type word can be that of its output, as in fp8gemm_bf16.
-    types = {"a4w4": "fp4", "f4gemm": "fp4", "bf16_batched": "bf16", "a8w8_batched": "int8"}
-    dtype = next((dtype for mark, dtype in types.items() if mark in kernels), "fp8")
-    if "solidx" in rows or dtype != "fp8":
-        return {"dtype": dtype}
-    # FlyDSL's names, for one, leave the scaling open.
-    is_clear = "blockscale" in kernels or "rowwise" in kernels
-    return {"dtype": dtype, "variant": scaling_in(kernels if is_clear else kernels + file_name)}
-
-
-def scaling_in(text: str) -> str:
-    """Returns the variant that kernels' names imply."""
-    return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
+def _with_failed_named(names: pd.Series, index: pd.Series, libtype: pd.Series) -> pd.Series:
+    """Names CK's kernels where they failed: some tuners then write None, and only the number."""
+    known = names.mask(names == "").groupby([libtype, index])
+    is_sure = libtype.isin(["ck", "cktile"]) & (known.transform("nunique") == 1)
+    return names.mask(is_sure, known.transform("first"))
 
 
 def _lay_out_moe(block: TextBlock) -> ColumnRoles:
@@ -186,10 +190,12 @@ def exported_rows(rows: pd.DataFrame) -> np.ndarray:
     """
     named = {letters(name): column for name, column in rows.items()}
     is_exported = np.zeros(len(rows), bool)
-    if {"us", "splitk", "kernelname"} <= named.keys():
+    if {"us", "splitk", "kernelname"} <= named.keys() or {"us", "kernelname1"} <= named.keys():
         is_exported |= are_predicted(cells.numbers(named["us"]).values)
-    if {"us", "tflops", "bw", "errratio"} <= named.keys():
-        is_unmeasured = has_no_figure(named["bw"]) & has_no_figure(named["errratio"])
+    # The error of a right MoE kernel is often 0.0%, so its first stage's time tells instead.
+    witness = "errratio" if "errratio" in named else "us1"
+    if {"us", "tflops", "bw", witness} <= named.keys():
+        is_unmeasured = has_no_figure(named["bw"]) & has_no_figure(named[witness])
         is_rate = ~has_no_figure(named["tflops"]) | _rounds_to_no_rate(named)
         is_exported |= is_unmeasured & is_rate
     return is_exported
@@ -227,6 +233,13 @@ def _header_of_other_version(cells: list[str], header: tuple[str, ...]) -> tuple
 
 FORMATS = BenchmarkFormats(
     readers=[BenchmarkReader("AITER CSV", recognises, read)],
+    without_timings=[
+        NoTimings(
+            r"\[aiter[] ]|not found tuned config|\[fused_moe] using",
+            "a log with AITER's messages, which may name untuned shapes but holds no timings",
+            benchmark_formats.USE_AS_PROBLEMS,
+        )
+    ],
     problem_lists={
         "one of AITER's untuned lists of problems": ("q_dtype_w", "bpreshuffle", "model_dim")
     },
