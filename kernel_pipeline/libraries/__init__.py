@@ -165,10 +165,12 @@ _MIOPEN = _picks(
 )
 _AITER = _picks(
     "aiter",
-    "a tuned GEMM table",
+    "a tuned GEMM or MoE table",
     "aiter.picks",
     "aiter_gemm.csv",
-    "AITER's own GEMM kernels with their kernelId or solidx, but for the MX batched ones",
+    "AITER's own GEMM kernels with their kernelId or solidx, but for the MX batched ones; or on"
+    " its MoE kernels with both stages in one row, as its tuner writes them to -o and -o2 (a file"
+    " with a `stage` column lacks the costs between the stages)",
 )
 _HIPBLASLT = _picks(
     "hipblaslt",
@@ -198,7 +200,7 @@ LIBRARIES = {
     "ck": Library(("timings", "header"), _CK_FORMATS),
     "rocmlir": Library(("timings", "workload"), (_ROCMLIR,)),
     "miopen": Library(("timings", "workload"), (_MIOPEN,)),
-    "aiter": Library(("timings",), (_AITER,)),
+    "aiter": Library(("timings", "workload"), (_AITER,)),
     "hipblaslt": Library(("timings", "workload"), (_HIPBLASLT, _TUNABLEOP)),
     "cutlass": Library(("timings",)),
     "pytorch": Library(("timings", "workload")),

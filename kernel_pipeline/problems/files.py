@@ -55,6 +55,8 @@ class LogEntryReader(NamedTuple):
     """Receives the line from `start` on. May raise ValueError or UnsupportedCall."""
     search_marker: str | None = None
     """Text on a line that lists a problem without calling it."""
+    is_in_program_output: bool = False
+    """Such entries lie among a program's other messages, which are then not worth a note."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,10 @@ def _read_text_file(path: Path, readers: WorkloadReaders, fields: Collection[str
     for reader in readers.files:
         if reader.recognises(head):
             return reader.read(path)
-    if any(section.recognises(head) for section in readers.sections):
+    # A program's own line may look like a table's header.
+    starts = (entry.start for entry in readers.entries if entry.is_in_program_output)
+    is_program_output = any(re.search(start, head) for start in starts)
+    if is_program_output or any(section.recognises(head) for section in readers.sections):
         return _read_log(path, readers)
 
     def names_fields(names: list[str]) -> bool:
@@ -144,7 +149,7 @@ def _read_text_file(path: Path, readers: WorkloadReaders, fields: Collection[str
     if not header:
         raise PipelineError(
             f"no line names the problem's columns, such as {some_of(fields or 'mnk')}, and it is"
-            " no trace, and no log of hipBLASLt, rocBLAS, MIOpen or TunableOp"
+            " no trace, and no log of hipBLASLt, rocBLAS, MIOpen, TunableOp or AITER"
         )
     return tables.with_roles(tables.from_text(streams.read_text(path), header, fields), fields)
 
@@ -183,7 +188,7 @@ def _read_log(path: Path, readers: WorkloadReaders) -> ProblemSet:
         with builder.reading(f"line {first_lines[reader, text]}", repeats):
             for call in reader.read(text):
                 builder.add(call.problem, call.times * repeats, call.pick, call.details)
-    if other_lines:
+    if other_lines and not any(reader.is_in_program_output for reader, _ in calls):
         builder.notes.append(
             f"passed over {counted(len(other_lines), 'line')} with no call: {some_of(other_lines)}"
         )
