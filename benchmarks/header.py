@@ -13,8 +13,8 @@ from common import options, training_sets
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distillation import distill
-from kernel_pipeline.export.cpp.header import header_text
+from kernel_pipeline.exporting.cpp.distillation import distill
+from kernel_pipeline.exporting.cpp.header import header_text
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.training.fit import Trainer

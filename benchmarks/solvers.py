@@ -11,7 +11,7 @@ import pandas as pd
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distillation import distill
+from kernel_pipeline.exporting.cpp.distillation import distill
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.selector import Selector

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernel_pipeline.common.patterns import match_pattern
-from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
+from kernel_pipeline.exporting import DEFAULT_WITHIN, SHORT_NAMESPACE
 from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.candidates import Candidates

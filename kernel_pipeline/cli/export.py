@@ -10,7 +10,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import print_result, show_table, tell, tell_errors, warn
-from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
+from kernel_pipeline.exporting import DEFAULT_WITHIN, SHORT_NAMESPACE
 from kernel_pipeline.libraries import FORMATS, checked_output, formats_taking
 
 FormatName = StrEnum("FormatName", {name: name for name in FORMATS})  # type: ignore[misc]

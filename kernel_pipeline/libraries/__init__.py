@@ -69,11 +69,11 @@ def _picks(name: str, about: str, module: str, published_as: str, kernels: str) 
 
 _FEW = ("top", "within")
 GENERIC_FORMATS = (
-    Format("cpp", "a header that selects", "export.cpp.header", "header", (), "selector.hpp"),
+    Format("cpp", "a header that selects", "exporting.cpp.header", "header", (), "selector.hpp"),
     Format(
         "python",
         "a package that needs only numpy",
-        "export.package",
+        "exporting.package",
         "model",
         published_as="{key}",  # so that several models' packages can be imported
         is_text=False,
@@ -83,7 +83,7 @@ GENERIC_FORMATS = (
     Format(
         "model",
         "one file for Selector.from_file",
-        "export.package",
+        "exporting.package",
         "model",
         published_as="selector.kpmodel",
         is_text=False,
@@ -103,7 +103,7 @@ GENERIC_FORMATS = (
     Format(
         "kernel-set",
         "the few kernels to compile, as a list that CK does not read",
-        "export.few_kernels",
+        "exporting.few_kernels",
         "few kernels",
         _FEW,
         "kernel_set.json",

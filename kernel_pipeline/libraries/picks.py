@@ -17,7 +17,7 @@ import numpy as np
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import efficiency_text
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.benchmark_files import read_raw
 from kernel_pipeline.libraries.miopen.scratch import Scratch
 from kernel_pipeline.problems.kinds import Kind, by_kind

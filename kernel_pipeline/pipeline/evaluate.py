@@ -18,7 +18,7 @@ import pandas as pd
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.header import header_picks
+from kernel_pipeline.exporting.cpp.header import header_picks
 from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.pipeline.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.select import load_models, read_candidates

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
-from kernel_pipeline.export.few_kernels import EfficiencyTable, FewKernels, WorkloadEfficiencies
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting import DEFAULT_WITHIN, SHORT_NAMESPACE
+from kernel_pipeline.exporting.few_kernels import EfficiencyTable, FewKernels, WorkloadEfficiencies
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries import Format, modules_for
 from kernel_pipeline.libraries.picks import HeldOutFigure, ModelProblems, PicksRequest
 from kernel_pipeline.libraries.workloads import read_problem_sets
@@ -33,8 +33,8 @@ from kernel_pipeline.workspace.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
-    from kernel_pipeline.export.cpp.distillation import Distillation
-    from kernel_pipeline.export.cpp.header import HeaderRequest
+    from kernel_pipeline.exporting.cpp.distillation import Distillation
+    from kernel_pipeline.exporting.cpp.header import HeaderRequest
 
 Print = Callable[[str], object]
 
@@ -108,7 +108,7 @@ class Exporter:
 
     @cached_property
     def distillation(self) -> "Distillation":
-        from kernel_pipeline.export.cpp.distillation import Distillation
+        from kernel_pipeline.exporting.cpp.distillation import Distillation
         from kernel_pipeline.training.student import fit_student
 
         return Distillation(
@@ -122,7 +122,7 @@ class Exporter:
         )
 
     def _header_request(self) -> "HeaderRequest":
-        from kernel_pipeline.export.cpp.header import HeaderRequest
+        from kernel_pipeline.exporting.cpp.header import HeaderRequest
 
         features, names = self.selector.features, self.distillation.student.all_names
         adapters = (

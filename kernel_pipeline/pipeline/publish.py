@@ -15,7 +15,7 @@ from typing import Any
 from kernel_pipeline.common.cpp_names import identifier
 from kernel_pipeline.common.files import checksums, first_damaged, write_text
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries import FORMATS, Format
 from kernel_pipeline.libraries.workloads import read_problems
 from kernel_pipeline.pipeline.export import Exporter, FormatOptions, has_kernels_for

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, TypeAdapter
 
 from kernel_pipeline.common.text import efficiency_text, exact_percent, percent
-from kernel_pipeline.export.results import HeaderFigure
+from kernel_pipeline.exporting.results import HeaderFigure
 from kernel_pipeline.measure.results import ENOUGH_PROBLEMS
 from kernel_pipeline.report.tables import held_out_efficiency, time_saved, validation_remarks
 from kernel_pipeline.runtime.errors import PipelineError

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.text import change_text, efficiency_text, figure, milliseconds
-from kernel_pipeline.export.results import CurvePoint
+from kernel_pipeline.exporting.results import CurvePoint
 from kernel_pipeline.measure.results import ProblemResult, Timed
 from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.runtime.values import value_text

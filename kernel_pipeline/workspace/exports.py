@@ -25,7 +25,7 @@ from kernel_pipeline.common.config import (
 from kernel_pipeline.common.cpp_names import is_namespace
 from kernel_pipeline.common.files import stat_key
 from kernel_pipeline.common.settings import Settings, Share
-from kernel_pipeline.export.results import CurvePoint, HeaderFigure
+from kernel_pipeline.exporting.results import CurvePoint, HeaderFigure
 from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.workspace.cache import CacheEntry

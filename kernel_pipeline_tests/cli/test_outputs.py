@@ -109,7 +109,7 @@ def test_what_was_added_to_a_sidecar_or_a_package_is_kept():
 def test_an_export_looks_at_an_earlier_output_once(monkeypatch):
     looked_at = []
     monkeypatch.setattr(
-        "kernel_pipeline.export.few_kernels.is_replaceable",
+        "kernel_pipeline.exporting.few_kernels.is_replaceable",
         lambda path, _: looked_at.append(path) or True,
     )
     Path("out.json").write_text("earlier")

@@ -17,7 +17,7 @@ from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.select import read_candidates
 from kernel_pipeline.problems.routing import part_for_model
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline_tests.export.helpers import export, train
+from kernel_pipeline_tests.exporting.helpers import export, train
 from kernel_pipeline_tests.libraries.aiter_loader import MoeTable, Table
 from kernel_pipeline_tests.libraries.test_aiter_moe import FP8, LAYER, profile
 from kernel_pipeline_tests.stand_ins import aiter_tuner as tuner

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline_tests.export.helpers import assert_is_no_measurement, export, train
+from kernel_pipeline_tests.exporting.helpers import assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries.aiter_loader import MoeTable
 from kernel_pipeline_tests.stand_ins import aiter_tuner as tuner
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.export.cpp.header import header_picks
-from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
+from kernel_pipeline.exporting.cpp.header import header_picks
+from kernel_pipeline_tests.exporting.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.libraries.aiter_loader import Table, launches
 from kernel_pipeline_tests.support import call

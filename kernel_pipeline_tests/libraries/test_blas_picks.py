@@ -10,7 +10,7 @@ from kernel_pipeline import NothingFits, Selector
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import EXPORT, run_until
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline_tests.export.helpers import assert_is_no_measurement, export, train
+from kernel_pipeline_tests.exporting.helpers import assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import blas_loaders as loaders
 from kernel_pipeline_tests.libraries import blas_samples as build_samples
 from kernel_pipeline_tests.libraries import library_samples as samples

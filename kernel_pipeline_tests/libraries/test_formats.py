@@ -7,7 +7,7 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.libraries import FORMATS
-from kernel_pipeline_tests.export.helpers import SHAPES, export
+from kernel_pipeline_tests.exporting.helpers import SHAPES, export
 from kernel_pipeline_tests.support import call, train_versions
 
 

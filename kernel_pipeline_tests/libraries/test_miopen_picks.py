@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline.libraries.miopen.picks import PerfDb
-from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
+from kernel_pipeline_tests.exporting.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.libraries import loaders
 from kernel_pipeline_tests.support import call, catch_up

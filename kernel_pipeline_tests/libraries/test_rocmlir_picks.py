@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline_tests.export.helpers import export, train
+from kernel_pipeline_tests.exporting.helpers import export, train
 from kernel_pipeline_tests.libraries import blas_loaders as loaders
 from kernel_pipeline_tests.support import TILES, timings
 

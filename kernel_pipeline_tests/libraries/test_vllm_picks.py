@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline_tests.export.helpers import export
+from kernel_pipeline_tests.exporting.helpers import export
 from kernel_pipeline_tests.libraries import loaders
 from kernel_pipeline_tests.support import TILES, call, catch_up, drop, timings
 

@@ -12,7 +12,7 @@ from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.status import read_snapshot, update_report
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.workspace.exports import exports_entry
-from kernel_pipeline_tests.export.helpers import publish_two_versions
+from kernel_pipeline_tests.exporting.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
     KEY,
     call,

@@ -16,7 +16,7 @@ from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.pipeline.stages import EXPORT, run_until
 from kernel_pipeline.workspace.exports import exports_folder, shared_export_settings
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline_tests.export.helpers import publish_two_versions
+from kernel_pipeline_tests.exporting.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -189,7 +189,7 @@ def test_a_set_that_lacks_its_header_replaces_nothing(stored, monkeypatch):
         raise PipelineError("it cannot be distilled")
 
     before = shipped_files(exported)
-    monkeypatch.setattr("kernel_pipeline.export.cpp.header.write", no_header)
+    monkeypatch.setattr("kernel_pipeline.exporting.cpp.header.write", no_header)
     assert publish(exported, KEY, print).is_behind
     assert shipped_files(exported) == before
     assert not unpublished(exported)
@@ -204,7 +204,7 @@ def test_a_full_disk_leaves_the_earlier_set_intact(exported, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = checksums(exported.root / "exports")
-    monkeypatch.setattr("kernel_pipeline.export.package.write_package", full)
+    monkeypatch.setattr("kernel_pipeline.exporting.package.write_package", full)
     with pytest.raises(OSError, match="No space"):
         publish(exported, KEY, print, namespace="acme")
     assert checksums(exported.root / "exports") == before

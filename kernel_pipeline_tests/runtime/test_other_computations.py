@@ -5,7 +5,7 @@ import pytest
 
 from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline_tests.export.test_header import compiled
+from kernel_pipeline_tests.exporting.test_header import compiled
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
 
 PROBLEM = {"m": 512, "n": 1024, "k": 2048}

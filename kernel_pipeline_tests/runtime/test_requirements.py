@@ -10,8 +10,8 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distillation import distill
-from kernel_pipeline.export.cpp.header import header_picks, header_text
+from kernel_pipeline.exporting.cpp.distillation import distill
+from kernel_pipeline.exporting.cpp.header import header_picks, header_text
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.constraints import known_rules
 from kernel_pipeline.runtime.errors import NothingFits

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector, train
-from kernel_pipeline.export.cpp import student
-from kernel_pipeline.export.cpp.header import header_picks
+from kernel_pipeline.exporting.cpp import student
+from kernel_pipeline.exporting.cpp.header import header_picks
 from kernel_pipeline.runtime.model import MeasuredTimes
 from kernel_pipeline_tests.support import KERNELS, best_of, call, catch_up, drop, timings
 

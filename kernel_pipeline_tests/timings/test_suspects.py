@@ -11,7 +11,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.tables import merged
 from kernel_pipeline.runtime.constraints import is_unsafe
 from kernel_pipeline.timings.suspects import find_suspects, without_suspects
-from kernel_pipeline_tests.export.test_header import compiled
+from kernel_pipeline_tests.exporting.test_header import compiled
 from kernel_pipeline_tests.support import (
     KERNELS,
     call,

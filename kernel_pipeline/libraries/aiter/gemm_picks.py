@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter.keys import Row, key_cells
 from kernel_pipeline.libraries.aiter.tables import A8W8, BF16, SWITCHES, Table
 from kernel_pipeline.libraries.aiter.tuned_table import (

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter.keys import TOKEN_TIERS, Row, key_cells, padded_tokens
 from kernel_pipeline.libraries.aiter.tables import MOE, MOE_OP
 from kernel_pipeline.libraries.aiter.tuned_table import (

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter import gemm_picks, moe_picks
 from kernel_pipeline.libraries.aiter.keys import table_of
 from kernel_pipeline.libraries.aiter.tables import MOE, Table

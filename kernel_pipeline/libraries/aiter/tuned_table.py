@@ -13,7 +13,7 @@ from itertools import compress, zip_longest
 import numpy as np
 
 from kernel_pipeline.common.text import csv_lines
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter import tables
 from kernel_pipeline.libraries.aiter.keys import Row
 from kernel_pipeline.libraries.aiter.tables import MOE, Table

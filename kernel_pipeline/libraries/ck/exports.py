@@ -11,7 +11,7 @@ import pandas as pd
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import write_folder
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import listed_set
@@ -23,7 +23,7 @@ from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.plurals import counted
 
 if TYPE_CHECKING:  # a sweep writes pairs too, and need not load these
-    from kernel_pipeline.export.few_kernels import FewKernels
+    from kernel_pipeline.exporting.few_kernels import FewKernels
     from kernel_pipeline.libraries.picks import PicksRequest
 
 _DECLARATIONS_MARKER = "// Written by `kernel-pipeline export --format decl`."

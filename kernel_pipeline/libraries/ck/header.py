@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernel_pipeline.export.cpp.header import HeaderAdapter
+from kernel_pipeline.exporting.cpp.header import HeaderAdapter
 from kernel_pipeline.runtime.names.ck.tile import dispatcher_name, parse_gemm, registered_names
 from kernel_pipeline.runtime.ops import CONV, GEMM, Op
 

@@ -1,6 +1,6 @@
 """The hipblaslt-bench commands that time each problem's shortlist."""
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
 from kernel_pipeline.libraries.hipblaslt.picks import can_name, row_of, type_words
 from kernel_pipeline.libraries.picks import PicksRequest, Tally

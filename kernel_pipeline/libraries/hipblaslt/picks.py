@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from pathlib import Path
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
 from kernel_pipeline.libraries.hipblaslt.timings import BUILD, VERSION_LINE
 from kernel_pipeline.libraries.picks import (

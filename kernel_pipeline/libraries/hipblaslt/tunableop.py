@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
 from kernel_pipeline.libraries.picks import (
     ModelProblems,

@@ -1,6 +1,6 @@
 """The MIOpenDriver commands that time each problem's shortlist."""
 
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.miopen.picks import can_name, driver_words, solver_of
 from kernel_pipeline.libraries.picks import PicksRequest, Tally, in_order, ranked_problems
 from kernel_pipeline.libraries.scripts import is_script as is_replaceable

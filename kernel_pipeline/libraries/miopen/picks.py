@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernel_pipeline.common.hardware import is_rdna
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.benchmark_files import companion_names, companion_of
 from kernel_pipeline.libraries.miopen.scratch import Scratch
 from kernel_pipeline.libraries.miopen.timings import ENTRY, KEY, device_in_name, toolchain_in_name

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.picks import (
     PicksRequest,
     RankedKernel,

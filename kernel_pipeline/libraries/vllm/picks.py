@@ -11,7 +11,7 @@ import numpy as np
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.hardware import is_amd
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.picks import PicksRequest, RankedProblem, Tally, ranked_problems
 from kernel_pipeline.libraries.target_build import TargetFile, device_of, shipped_files
 from kernel_pipeline.runtime.columns import take

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries import COMMANDS
 from kernel_pipeline.libraries.picks import ModelProblems, PicksRequest
 from kernel_pipeline.libraries.scripts import SCRIPT_MARKER, log_of

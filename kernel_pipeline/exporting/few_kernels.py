@@ -14,7 +14,7 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
 from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.common.text import exact_percent
-from kernel_pipeline.export.results import CurvePoint, Export, FolderWriter, KernelChoice
+from kernel_pipeline.exporting.results import CurvePoint, Export, FolderWriter, KernelChoice
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, chunks, take
 from kernel_pipeline.runtime.errors import PipelineError

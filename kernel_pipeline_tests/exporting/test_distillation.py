@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.export.cpp import distillation
+from kernel_pipeline.exporting.cpp import distillation
 from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.workspace.exports import exports_folder
-from kernel_pipeline_tests.export.helpers import publish_two_versions
+from kernel_pipeline_tests.exporting.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
     KEY,
     call,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.export.cpp.features import HeaderEncoder, Numbers
+from kernel_pipeline.exporting.cpp.features import HeaderEncoder, Numbers
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, chunks, row_count, take
 from kernel_pipeline.runtime.rules import FAILED_BEFORE, Rule

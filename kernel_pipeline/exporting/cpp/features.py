@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.export.cpp.expressions import CppText
+from kernel_pipeline.exporting.cpp.expressions import CppText
 from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.constraints import (
     RULE_PARAMETERS,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.export.cpp.header import string_literal
+from kernel_pipeline.exporting.cpp.header import string_literal
 from kernel_pipeline.libraries import FORMATS as EXPORT_FORMATS
 from kernel_pipeline.pipeline.export import Exporter, FormatOptions
 from kernel_pipeline.runtime.columns import take

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kernel_pipeline import runtime
-from kernel_pipeline.export.results import Export
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts

@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
-from kernel_pipeline.export.cpp.features import HeaderEncoder
-from kernel_pipeline.export.cpp.student import (
+from kernel_pipeline.exporting.cpp.features import HeaderEncoder
+from kernel_pipeline.exporting.cpp.student import (
     Branch,
     Student,
     TreeSplit,
@@ -22,8 +22,8 @@ from kernel_pipeline.export.cpp.student import (
     with_winners,
     without_failed_pairs,
 )
-from kernel_pipeline.export.few_kernels import greedy_cover
-from kernel_pipeline.export.results import HeaderFigure
+from kernel_pipeline.exporting.few_kernels import greedy_cover
+from kernel_pipeline.exporting.results import HeaderFigure
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError
