@@ -13,9 +13,12 @@ if TYPE_CHECKING:
         autotune,
         compare,
         evaluate,
+        export,
         patch_triton,
         read,
         train,
+        train_all,
+        workload,
     )
     from kernel_pipeline.runtime.selector import Pick
 
@@ -29,9 +32,12 @@ __all__ = [
     "autotune",
     "compare",
     "evaluate",
+    "export",
     "patch_triton",
     "read",
     "train",
+    "train_all",
+    "workload",
 ]
 _HOMES = dict.fromkeys(__all__, "api") | {"Pick": "runtime.selector"}
 

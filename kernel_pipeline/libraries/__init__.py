@@ -48,6 +48,8 @@ class Format(NamedTuple):
     """The only kernels that the file can name, in words. The module's `can_name` tests for them."""
     expected_for: tuple[str, ...] | None = None
     """The families for which it is a fault if exports/ cannot have it. None means all."""
+    tries_all: bool = False
+    """Of `COMMANDS`: whether the tool is given only problems, and times every kernel it has."""
 
     def function(self, name: str) -> Callable[..., Any]:
         return getattr(import_module(f"kernel_pipeline.{self.module}"), name)
@@ -214,9 +216,10 @@ FORMATS = {
     for formats in (GENERIC_FORMATS, *(library.formats for library in LIBRARIES.values()))
     for form in formats
 }
-COMMANDS = tuple(
-    FORMATS[name]._replace(about=tool, module=f"libraries.{name}.commands")
-    for name, tool in {"miopen": "MIOpenDriver", "hipblaslt": "hipblaslt-bench"}.items()
+COMMANDS = (
+    _MIOPEN._replace(about="MIOpenDriver", module="libraries.miopen.commands"),
+    _HIPBLASLT._replace(about="hipblaslt-bench", module="libraries.hipblaslt.commands"),
+    _AITER._replace(about="AITER's tuners", module="libraries.aiter.commands", tries_all=True),
 )
 """The writers of `sweep --commands`. Each takes the kernels that its library's export does."""
 

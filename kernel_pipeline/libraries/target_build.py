@@ -64,9 +64,7 @@ def shipped_files(
     if not paths and (spec := find_spec(package)):
         places = (Path(root, inside) for root in spec.submodule_search_locations or ())
         paths = list(filter(Path.is_dir, places))
-    # Rows of other files would be in two, once they were added to the user's.
-    others = (path for path in paths if path.is_dir() or path != request.into)
-    folders = [path if path.is_dir() else path.with_name(beside or path.name) for path in others]
+    folders = [path if path.is_dir() else path.with_name(beside or path.name) for path in paths]
     inside_folders = (file for folder in folders for file in sorted(folder.rglob("*.*")))
     named = (path for path in paths if not path.is_dir())
     files = [*named, *(file for file in inside_folders if is_wanted(file.name))]

@@ -38,7 +38,7 @@ _TUNABLEOP_INDEX = "Gemm_Hipblaslt_"
 
 @dataclass(frozen=True)
 class Baseline:
-    """Of its sources, the first that has a pick for a problem counts."""
+    """The first file that has a pick for a problem counts. A lone kernel is for the rest."""
 
     sources: tuple[Mapping[int, str] | Callable[[Columns], np.ndarray] | str, ...] = ()
     """Picks by problem id, a function of the fields, or one kernel for all problems."""
@@ -52,7 +52,7 @@ class Baseline:
     def picks(self, ids: np.ndarray, fields: Columns, known: Iterable[str]) -> np.ndarray:
         """Returns each problem's kernel, or None. A solution index is spelt as in `known`."""
         names: list[str | None] = [None] * len(ids)
-        for source in self.sources:
+        for source in sorted(self.sources, key=lambda source: isinstance(source, str)):
             if isinstance(source, str):
                 more: Iterable[str | None] = [source] * len(ids)
             else:

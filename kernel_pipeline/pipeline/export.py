@@ -269,7 +269,7 @@ def _export_picks(
         workspace.settings,
         options.top,
         request.likes,
-        _folder(request.output),
+        folder_of(request.output),
         unanswered,
         request.into,
     )
@@ -345,7 +345,7 @@ def _file_kind(form: Format, content: str | bytes) -> FileKind:
     return FileKind(f"{form.name} export", lambda path: is_replaceable(path, content))
 
 
-def _folder(output: Path) -> Path | None:
+def folder_of(output: Path) -> Path | None:
     """Returns the folder that `output` names, or else the one that it lies in."""
     if str(output) == "-":
         return None
@@ -357,7 +357,7 @@ def _placed_files(result: Export, output: Path) -> dict[Path, str | bytes]:
     """Places each file. Those that a library finds by name go into `output`, if it is a folder."""
     if callable(files := result.content):
         return {}
-    folder = _folder(output) if isinstance(files, dict) else output.parent
+    folder = folder_of(output) if isinstance(files, dict) else output.parent
     if result.beside and str(output) == "-":
         raise PipelineError(f"{some_of(result.beside)} must go beside these picks: name a folder")
     beside = {Path(folder or "", name): text for name, text in result.beside.items()}
@@ -367,9 +367,7 @@ def _placed_files(result: Export, output: Path) -> dict[Path, str | bytes]:
         result.summary += f"; in {some_of(files)}"
         return {**{output / name: text for name, text in files.items()}, **beside}
     if len(files) > 1:
-        raise PipelineError(
-            f"these picks take several files, so --output must be a folder: {some_of(files)}"
-        )
+        raise PipelineError(f"these picks take several files, so name a folder: {some_of(files)}")
     ((name, text),) = files.items()
     if output.name != name:
         result.warnings.append(f"the library finds this file only under the name {name}")

@@ -135,7 +135,7 @@ def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace
     catch_up(workspace)
     shapes = [{"M": m, "N": n, "hidden": 512} for m, n in ((4096, 4096), (128, 4096), (128, 256))]
     pd.DataFrame(shapes).to_csv("moe.csv", index=False)
-    assert "must be a folder" in export("vllm", problems="moe.csv", output="one.json").err
+    assert "so name a folder" in export("vllm", problems="moe.csv", output="one.json").err
     assert export("vllm", problems="moe.csv", output="configs").code == 0
     for shape in shapes:
         wanted = Selector.load().best(shape).parameters | {"GROUP_SIZE_M": 1}

@@ -214,9 +214,9 @@ def test_a_table_of_another_device_is_scored_with_a_warning(table):
 def test_a_version_of_the_first_release_knows_its_training_problems(tmp_path):
     root = unpack_workspace(1, tmp_path)
     path = max((root / "inbox").rglob("*.csv"), key=lambda file: file.stat().st_size)
-    assert evaluate(Selector.load(), path)["in_training"] > 0
+    assert (seen := evaluate(Selector.load(), path)["in_training"]) > 0
     Selector.load().save(tmp_path / "model")
-    assert evaluate(Selector.from_file(tmp_path / "model"), path)["in_training"] is None
+    assert evaluate(Selector.from_file(tmp_path / "model"), path)["in_training"] == seen
 
 
 @pytest.mark.parametrize("count", [20, 200])

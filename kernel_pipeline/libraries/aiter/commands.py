@@ -6,10 +6,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_pipeline.common.text import csv_lines
+from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter.keys import key_cells, table_of
+from kernel_pipeline.libraries.aiter.picks import can_name
 from kernel_pipeline.libraries.aiter.tables import BF16, Table
-from kernel_pipeline.libraries.picks import RankedProblem
+from kernel_pipeline.libraries.picks import (
+    PicksRequest,
+    RankedProblem,
+    Tally,
+    in_order,
+    ranked_problems,
+)
+from kernel_pipeline.libraries.picks import loses_only_predictions as is_replaceable
 from kernel_pipeline.runtime.errors import PipelineError
+
+__all__ = ["can_name", "is_replaceable", "write"]
 
 
 class UntunedTable(NamedTuple):
@@ -17,6 +28,22 @@ class UntunedTable(NamedTuple):
     script: str
     """The tuner's path within a checkout of AITER."""
     flags: tuple[str, ...]
+
+
+def write(request: PicksRequest) -> Export:
+    tally = Tally(request.unanswered)
+    tally.written = in_order(ranked_problems(request, tally, can_name, top=None))
+    tables = untuned_tables(tally.written)
+    texts = {name: table.text for name, table in tables.items()}
+    output = request.output or Path()
+    in_folder = request.folder == output or len(tables) > 1
+    paths = {output / name if in_folder else output: table for name, table in tables.items()}
+    result = tally.to_time(texts if in_folder else "".join(texts.values()), each_kernel=False)
+    if str(output) != "-":
+        result.next_steps = [tuner_command(table, path) for path, table in paths.items()]
+        profiles = (_as_argument(profile_file(path)) for path in paths)
+        result.next_steps.append(shlex.join(["kernel-pipeline", "run", *profiles]))
+    return result
 
 
 def untuned_tables(problems: Sequence[RankedProblem]) -> dict[str, UntunedTable]:

@@ -61,7 +61,7 @@ def write(request: PicksRequest, kind: Table) -> Export:
         by_key.setdefault(table.key(key_cells(problem)), problem)
     measured = {_dispatch_key(table, row): row for row in table.measured}
     rows: dict[Key, Row] = {}
-    keys = set(map(table.key, table.rows))
+    keys = set(map(table.key, table.looked_up))
     # Which M a row serves depends on the smaller ones that have their own row.
     for key, problem in sorted(by_key.items(), key=lambda item: item[1].fields["m"]):
         history = histories[problem.model.selector.key]
@@ -79,7 +79,8 @@ def write(request: PicksRequest, kind: Table) -> Export:
         row = cells | _kernel_cells(problem, pick)
         tries = _lookups(problem.fields["m"], problem.fields["n"])
         serving = (measured.get(_dispatch_key(table, row | {"M": m})) for m in tries)
-        if _stays(next(filter(None, serving), None), row, problem.was_timed(pick.kernel)):
+        shipped = next(filter(None, serving), None)
+        if table.is_elsewhere(row) or _stays(shipped, row, problem.was_timed(pick.kernel)):
             tally.leave_out(problem.place, ALREADY_SERVED)
         else:
             rows[key] = row

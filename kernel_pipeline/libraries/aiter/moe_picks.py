@@ -77,7 +77,8 @@ def write(request: PicksRequest) -> Export:
         row = cells | _kernel_cells(pick) | _time_cells(problem, pick)
         is_measured = problem.was_timed(pick.kernel)
         rival = measured.get(table.key(row))
-        if rival and outranks(rival, row, _KERNEL_COLUMNS, is_measured=is_measured):
+        stays = rival and outranks(rival, row, _KERNEL_COLUMNS, is_measured=is_measured)
+        if stays or table.is_elsewhere(row):
             tally.leave_out(problem.place, ALREADY_SERVED)
         else:
             rows.append(row | {name: bool(row[name]) for name in switch_words})

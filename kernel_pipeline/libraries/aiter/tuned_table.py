@@ -44,6 +44,8 @@ class TunedTable:
     rows: list[Row] = field(default_factory=list)
     """The target's rows, in order, with each cell as its file has it."""
     origins: list[str] = field(default_factory=list)
+    elsewhere: list[Row] = field(default_factory=list)
+    """Rows of the files that AITER merges with this one. It stops at a key that two files have."""
 
     def key(self, row: Mapping[str, object]) -> Key:
         names = ("cu_num", *self.kind.columns)
@@ -53,7 +55,14 @@ class TunedTable:
     @cached_property
     def looked_up(self) -> list[Row]:
         """The rows that AITER does not pass over."""
-        return [row for row in self.rows if not _is_fallback(row)]
+        return [row for row in (*self.rows, *self.elsewhere) if not _is_fallback(row)]
+
+    @cached_property
+    def _keys_elsewhere(self) -> set[Key]:
+        return {self.key(row) for row in self.elsewhere if not _is_fallback(row)}
+
+    def is_elsewhere(self, row: Row) -> bool:
+        return self.key(row) in self._keys_elsewhere
 
     @cached_property
     def measured(self) -> list[Row]:
@@ -128,16 +137,22 @@ def is_table_of(file: TargetFile, kind: Table) -> bool:
 
 def read_target(request: PicksRequest, kind: Table, usual: Sequence[str]) -> TunedTable:
     """Merges the target's tables of one kind. Without any, the header is the `usual` one."""
+    if (into := request.into) and into.is_dir():
+        raise PipelineError(f"--into {into}: name the table itself, such as {kind.name}.csv")
     files = target_files(request, kind)
     if request.likes and not files:
         raise PipelineError(f"--like {request.likes[0]}: it has no {kind.name}.csv")
     for file in files:
         if not is_table_of(file, kind):
             raise file.error(f"it is no tuned table of these kernels, which has {','.join(usual)}")
+    shared = into.with_name(_SHARED_TABLES) if into else None
+    siblings = [file for file in files if shared in file.path.parents]
+    files = [file for file in files if file not in siblings]
     contents = [_read(file, kind) for file in files]
     header = list(dict.fromkeys(name for names, _ in contents for name in names))
     table = TunedTable(kind, header or list(usual), origins=[str(file.path) for file in files])
     table.rows = [row for _, rows in contents for row in rows]
+    table.elsewhere = [row for file in siblings for row in _read(file, kind)[1]]
     if len(files) > 1:
         table.rows = _fastest_of_each_key(table)
     return table

@@ -13,10 +13,20 @@ from kernel_pipeline.libraries import COMMANDS
 from kernel_pipeline.libraries.picks import ModelProblems, PicksRequest
 from kernel_pipeline.libraries.scripts import SCRIPT_MARKER, log_of
 from kernel_pipeline.libraries.target_build import device_of
-from kernel_pipeline.pipeline.export import Exporter, Print, deliver_files, has_kernels_for
+from kernel_pipeline.pipeline.export import (
+    Exporter,
+    Print,
+    deliver_files,
+    folder_of,
+    has_kernels_for,
+)
 from kernel_pipeline.pipeline.output_kinds import plan_sidecar_kind
 from kernel_pipeline.pipeline.sweeps.request import SweepRequest
-from kernel_pipeline.pipeline.sweeps.shortlists import served_selectors, shortlists_of
+from kernel_pipeline.pipeline.sweeps.shortlists import (
+    only_runnable,
+    served_selectors,
+    shortlists_of,
+)
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX
@@ -52,13 +62,15 @@ def write_commands(
         raise WrongCall(
             f"these are for several libraries; name one with --model: {some_of(shortlists)}"
         )
+    (form,) = used
+    if not form.tries_all:
+        shortlists = only_runnable(shortlists, warn)
     models = []
     for selector, problems, kernels in shortlists.values():
         candidates = selector.choose(dict.fromkeys(name for names in kernels for name in names))
         model = Exporter(workspace, selector, candidates).answering(problems)
         models.append(replace(model, shortlists=kernels))
-    (form,) = used
-    picks = PicksRequest(models, workspace.settings, output=output)
+    picks = PicksRequest(models, workspace.settings, folder=folder_of(output), output=output)
     device = device_of(picks).name
     result: Export = form.function(form.writer)(picks)
     steps = list(result.next_steps)

@@ -51,7 +51,8 @@ def plan_served_models(workspace: Workspace, request: SweepRequest, warn: Warn) 
     """Shares the problems out among the served models that the flags leave, and plans for each."""
     selectors = served_selectors(workspace, request, warn)
     shortlists, saving = shortlists_of(workspace, request, selectors, warn)
-    plans = [_plan(workspace, request, lists, warn) for lists in shortlists.values()]
+    runnable = only_runnable(shortlists, warn).values()
+    plans = [_plan(workspace, request, lists, warn) for lists in runnable]
     return [replace(plan, saving=saving) for plan in plans]
 
 
@@ -64,9 +65,12 @@ def shortlists_of(
 ) -> tuple[dict[str, Shortlists], str]:
     """Returns each model's shortlists, and in words what tuning them would save.
 
-    With `can_name`, they have the kernels that a library's tool can be asked for.
+    With `can_name`, they have the kernels that a library's tool can be asked for. The list of a
+    problem that no kernel can run is empty.
     """
     by_model = _problems(workspace, selectors, request, warn)
+    if not any(by_model.values()):
+        raise PipelineError(f"none of these problems is for {some_of(selectors)}")
     ranked = rank_by_gain(workspace, selectors, by_model, warn)
     shortlists = {}
     cautioned: dict[str, list[str]] = {}
@@ -80,13 +84,22 @@ def shortlists_of(
             cautioned.setdefault(caution, []).append(key)
         lists = Shortlists(selectors[key], problems.take(order.tolist()), [])
         test = can_name[key] if can_name else None
-        if (lists := _with_kernels(workspace, request, lists, today[order], test, warn)).kernels:
-            shortlists[key] = lists
+        shortlists[key] = _with_kernels(workspace, request, lists, today[order], test, warn)
     for caution, keys in cautioned.items():
         warn(f"{some_of(keys, 3)}: {caution}")
-    if not shortlists:
-        raise PipelineError(f"{some_of(by_model)}: no kernel can run any of these problems")
     return shortlists, ranked.gains.summary(request.first)
+
+
+def only_runnable(shortlists: Mapping[str, Shortlists], warn: Warn) -> dict[str, Shortlists]:
+    kept = {}
+    for key, (selector, problems, kernels) in shortlists.items():
+        if rows := [row for row, names in enumerate(kernels) if names]:
+            kept[key] = Shortlists(selector, problems.take(rows), [kernels[row] for row in rows])
+        if unfit := len(kernels) - len(rows):
+            warn(f"{key}: no kernel can run {counted(unfit, 'problem')}")
+    if not kept:
+        raise PipelineError(f"{some_of(shortlists)}: no kernel can run any of these problems")
+    return kept
 
 
 def served_selectors(
@@ -158,7 +171,6 @@ def _with_kernels(
     can_name: KernelTest | None,
     warn: Warn,
 ) -> Shortlists:
-    """Fills in the kernels, and leaves out the problems that none can run."""
     selector, problems, _ = lists
     key = selector.features.key
     candidates = read_candidates(selector, request.config, workspace, warn)
@@ -177,10 +189,7 @@ def _with_kernels(
         can_time = name and (can_name(key, name, {}) if can_name else name in known)
         if names and can_time and Kernel.named(name).identity not in _identities(names):
             names.append(name)
-    runnable = [row for row, names in enumerate(kernels) if names]
-    if unfit := len(kernels) - len(runnable):
-        warn(f"{selector.key}: no kernel can run {counted(unfit, 'problem')}")
-    return Shortlists(selector, problems.take(runnable), [kernels[row] for row in runnable])
+    return Shortlists(selector, problems, kernels)
 
 
 def _identities(names: list[str]) -> set[str]:
