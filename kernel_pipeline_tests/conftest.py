@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sqlite3
+import sys
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -187,6 +188,25 @@ def without_jobs(monkeypatch):
 @pytest.fixture
 def workspace(tmp_path):
     return configure(Workspace.open(tmp_path / "workspace"))
+
+
+@pytest.fixture
+def amd_tools(tmp_path, monkeypatch):
+    """Installs the stand-ins of MIOpenDriver, hipblaslt-bench and AITER's block-scale tuner."""
+    stand_ins, tools = Path(__file__).parent / "stand_ins", tmp_path / "tools"
+    tuner = tools / "csrc/ck_gemm_a8w8_blockscale/gemm_a8w8_blockscale_tune.py"
+    tuner.parent.mkdir(parents=True)
+    shutil.copy(stand_ins / "aiter_tuner.py", tuner)
+    for tool, name in {
+        "MIOpenDriver": "miopen_driver",
+        "hipblaslt-bench": "hipblaslt_bench",
+    }.items():
+        (tools / tool).write_text(
+            f"#!{sys.executable} -IS\n{(stand_ins / f'{name}.py').read_text()}"
+        )
+        (tools / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
+    monkeypatch.setenv("AITER_ROOT", str(tools))
 
 
 @pytest.fixture

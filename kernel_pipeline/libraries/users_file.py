@@ -15,6 +15,7 @@ class Entry(NamedTuple):
     key: Hashable = None
     kernel: str = ""
     ms: float = math.nan
+    """Infinite in an export's row that has no room to say if it was timed: any timing beats it."""
     is_predicted: bool = False
 
 

@@ -3,6 +3,8 @@
 The libraries' files have no room for a remark, and a library may add measured rows to an export.
 So each predicted time carries the marker itself: five digits, and then always the same seven.
 Rounding removes that, so a cell beside the time carries a second marker.
+
+A pick that was measured has one digit more. It is no new measurement, but no guess may replace it.
 """
 
 from decimal import Decimal
@@ -14,14 +16,21 @@ from kernel_pipeline.timings import cells
 
 _DIGITS = 5
 MARK = "0027182"
+_OF_MEASURED = MARK + "1"
 PREDICTED_SIZE = r"0[0-9]+"
 _NOTHING = r"(?i)|nan|na|n/a|#n/a|null|none|0*[.,]?0*"
 
 
-def predicted_text(time: float) -> str:
-    """Spells a predicted time, in any unit, with the mark."""
+def predicted_text(time: float, *, was_timed: bool = False) -> str:
+    """Spells an exported time, in any unit, with the mark."""
     mantissa, exponent = f"{time:.{_DIGITS - 1}e}".split("e")
-    return format(Decimal(f"{mantissa}{MARK}e{exponent}"), "f")
+    return format(Decimal(f"{mantissa}{_OF_MEASURED if was_timed else MARK}e{exponent}"), "f")
+
+
+def is_guess(time: str) -> bool:
+    """Returns whether a file's time is that of an exported pick which was never timed."""
+    digits = time.replace(".", "")
+    return MARK in digits and _OF_MEASURED not in digits
 
 
 def predicted_size(size: int) -> str:
@@ -36,6 +45,7 @@ def are_predicted(times: np.ndarray) -> np.ndarray:
     intact, *cut_short = (
         np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
     )
+    intact |= np.abs(tails - float(f"0.{_OF_MEASURED}")) < 1e-9
     # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
     likely = np.any(cut_short, axis=0)
     return intact | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))

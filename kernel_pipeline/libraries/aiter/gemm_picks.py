@@ -230,6 +230,6 @@ def _kernel_cells(problem: RankedProblem, pick: RankedKernel) -> Row:
         **dict.fromkeys(("kernelId", "solidx"), index),
         "splitK": parameters.get("splitK", 0),
         "kernelName": "" if name == str(index) else name,
-        "us": predicted_text(pick.ms * 1e3),
+        "us": predicted_text(pick.ms * 1e3, was_timed=problem.was_timed(pick.kernel)),
         "tflops": round(GEMM.flops(problem.fields) / pick.ms / 1e9, 2),
     }

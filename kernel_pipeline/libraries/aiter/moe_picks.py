@@ -169,7 +169,8 @@ def _time_cells(problem: RankedProblem, pick: RankedKernel) -> Row:
     flops = (
         2 * products * fields["token"] * fields["topk"] * fields["model_dim"] * fields["inter_dim"]
     )
-    return {"us": predicted_text(pick.ms * 1e3), "tflops": round(flops / pick.ms / 1e9, 2)}
+    us = predicted_text(pick.ms * 1e3, was_timed=problem.was_timed(pick.kernel))
+    return {"us": us, "tflops": round(flops / pick.ms / 1e9, 2)}
 
 
 def _switch_words(table: TunedTable) -> list[str]:

@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names.aiter import ROWWISE
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.delimited import find_header
-from kernel_pipeline.timings.predicted_time_marker import are_predicted
+from kernel_pipeline.timings.predicted_time_marker import is_guess
 
 Key = tuple[str, ...]
 ALREADY_SERVED = "a row that AITER has measured serves it"
@@ -66,8 +66,7 @@ class TunedTable:
 
     @cached_property
     def measured(self) -> list[Row]:
-        is_predicted = are_predicted(np.array([_us(row) for row in self.looked_up], float))
-        return list(compress(self.looked_up, ~is_predicted))
+        return [row for row in self.looked_up if not is_guess(str(row.get("us", "")))]
 
     def can_hold(self, cells: Mapping[str, object]) -> bool:
         """Returns whether the header has a column for each choice that a kernel's row must make."""

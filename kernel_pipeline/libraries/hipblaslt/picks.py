@@ -22,7 +22,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names.hipblaslt import default_values
 from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.timings.predicted_time_marker import MARK, predicted_text
+from kernel_pipeline.timings.predicted_time_marker import is_guess, predicted_text
 
 _KEY = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type"
 # Older loaders take only rows of just these 37 columns. Newer ones go by the names.
@@ -116,7 +116,7 @@ def _users_file(file: TargetFile) -> UsersFile:
         )
         index = row.get("solution_index") or row.get("soulution_index")
         key = _identity(row) if index and row.keys() >= {*_KEY.split(",")} else None
-        is_predicted = MARK in row.get("us", "")
+        is_predicted = is_guess(row.get("us", ""))
         ms = count_in(row.get("us", "")) / 1e3
         entries.append(Entry(f"{line}\n{values}", key, index or "", ms, is_predicted))
     return UsersFile(entries)
@@ -204,6 +204,6 @@ def _pick_cells(call: BlasCall, pick: RankedKernel) -> dict[str, object]:
     (pick,) = call.served_by(pick).with_measured_times().ranked
     return {
         "hipblaslt-Gflops": f"{2 * call.batch * call.m * call.n * call.k / pick.ms / 1e6:.6g}",
-        "us": predicted_text(pick.ms * 1e3),
+        "us": predicted_text(pick.ms * 1e3, was_timed=call.problem.was_timed(pick.kernel)),
         **dict.fromkeys(("solution_index", "soulution_index"), index),
     }

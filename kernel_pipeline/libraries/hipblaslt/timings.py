@@ -28,6 +28,7 @@ from kernel_pipeline.runtime.names.hipblaslt import (
     paddings,
     timed_fields,
 )
+from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.delimited import (
     Header,
@@ -72,6 +73,9 @@ def read(request: ReadRequest) -> list[RawTable]:
     for number, line in enumerate(complete if _ABOUT.search(last) else [*complete, last], 1):
         log.take(number, line.strip())
     refuse_loose_complaints(log.loose, "run it with --verify, which gives each row its error")
+    if log.unsupported:
+        runs = counted(log.unsupported, "run")
+        request.warn(f"{runs} timed nothing, since the solution does not support the call")
     records, lines = log.candidates()
     if not records:
         return []
@@ -113,6 +117,7 @@ class _BenchLog:
     def __init__(self) -> None:
         self.broken: dict[int, str] = {}
         self.loose: list[int] = []
+        self.unsupported = 0
         self._records: dict[int, dict[str, str]] = {}
         self._winners: set[int] = set()
         self._header: Header | None = None
@@ -141,6 +146,8 @@ class _BenchLog:
             self._run |= device.groupdict()
         elif line.lower().startswith("winner:"):
             self._is_winner = True
+        elif "NO solution found" in line:
+            self.unsupported += 1
         elif COMPLAINT.search(line):
             self.loose.append(number)
         elif self._header and line and not line.startswith("#"):

@@ -1,5 +1,6 @@
 """The results file of PyTorch's TunableOp: the build's validators, and a kernel for each call."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -87,7 +88,7 @@ def _entry(line: str) -> Entry:
     """Reads a line of the user's file. PyTorch's rows end in a time, and an export's do not."""
     op, parameters, kernel, ms, *_ = [*line.split(","), "", "", ""]
     key = f"{op},{parameters}" if "TunableOp_" in op and kernel else None
-    return Entry(line, key, kernel, count_in(ms), is_predicted=not ms)
+    return Entry(line, key, kernel, count_in(ms) if ms else math.inf)
 
 
 def is_replaceable(path: Path, _content: str) -> bool:

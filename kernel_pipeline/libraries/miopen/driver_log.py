@@ -24,6 +24,7 @@ _CHECK = re.compile(
     r"(?P<side>Forward|Backward) Convolution(?P<part> Data| Weights)?"
     r" (?P<verdict>Verifies OK|FAILED)"
 )
+_LISTED = re.compile(r"- id: [0-9]+ algo: .* ws: (?P<size>[0-9]+), name: (?P<name>\S+)")
 _REFUSED = re.compile(r"Run(Forward|Backward)GPU\(\) FAILED")
 _PASSES = dict(zip(("Forward", "Backward Data", "Backward Weights"), DIRECTIONS, strict=True))
 # These make it another computation than the one that its sizes describe.
@@ -40,6 +41,9 @@ class _Run:
     solvers: dict[str, str] = field(default_factory=dict)
     times: dict[str, float] = field(default_factory=dict)
     checks: dict[str, bool] = field(default_factory=dict)
+    listed: dict[str, int] = field(default_factory=dict)
+    """The scratch size of each solver that applies to the pass which runs next."""
+    scratch: dict[str, float] = field(default_factory=dict)
     was_refused: bool = False
 
     def take(self, number: int, line: str) -> None:
@@ -50,6 +54,10 @@ class _Run:
                     " its problem is not known: run the commands one after another"
                 )
             self.solvers[direction] = solver["name"]
+            self.scratch[direction] = self.listed.get(solver["name"], np.nan)
+            self.listed = {}
+        elif listed := _LISTED.search(line):
+            self.listed[listed["name"]] = int(listed["size"])
         elif time := _TIME.search(line):
             self.times[_PASSES[time["pass"]]] = float(time["ms"])
         elif check := _CHECK.search(line):
@@ -119,5 +127,6 @@ def _records(run: _Run) -> list[dict[str, object]]:
             verdict = "refused" if run.was_refused and len(calls) == 1 else "silent"
         record = {**call.problem.kind._asdict(), **dict(call.problem.fields), "kernel_name": solver}
         record |= {"latency_ms": run.times.get(direction, np.nan), "line": run.line}
+        record["workspace_bytes"] = run.scratch.get(direction, np.nan)
         records.append(record | {"verdict": verdict, "named": bool(named)})
     return records

@@ -38,7 +38,7 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV, CONV_AXES, OPS, output_sizes
 from kernel_pipeline.runtime.values import Value
 from kernel_pipeline.timings.predicted_time_marker import (
-    PREDICTED_SIZE,
+    is_guess,
     predicted_size,
     predicted_text,
 )
@@ -189,11 +189,7 @@ def _users_file(request: PicksRequest) -> UsersFile:
             entries.append(Entry(line))
             continue
         # A negative time is MIOpen's own estimate, which counts as no time here.
-        timed = [
-            s
-            for s in solvers
-            if count_in(s["ms"]) > 0 and not re.fullmatch(PREDICTED_SIZE, s["workspace"])
-        ]
+        timed = [s for s in solvers if count_in(s["ms"]) > 0 and not is_guess(s["ms"])]
         best = min(timed, key=lambda solver: float(solver["ms"]), default=solvers[0])
         entries.append(Entry(line, key, best["solver"].strip(), count_in(best["ms"]), not timed))
     if file.text.strip() and not any(entry.key for entry in entries):
@@ -276,17 +272,18 @@ def _entries(problem: RankedProblem, scratch: Scratch) -> str:
     solvers = [_solver(pick.kernel, pick.parameters) for pick in problem.ranked]
     fields = take(problem.model.problems.fields, [problem.row])
     sizes = scratch.sizes(fields, np.zeros(len(solvers), int), [p.kernel for p in problem.ranked])
-    entries: dict[str, tuple[float, int]] = {}
+    entries: dict[str, tuple[str, int]] = {}
     ms = 0.0
     for solver, pick, size in zip(solvers, problem.ranked, sizes.tolist(), strict=True):
         ms = max(pick.ms, ms * 1.001)  # it sorts by time, so rounding must leave no tie
         if not np.isnan(size):
-            entries.setdefault(solver, (ms, int(size)))
-    entries.setdefault(direction.naive_solver, (ms * _FALLBACK_SLOWDOWN, 0))
+            time = predicted_text(ms, was_timed=problem.was_timed(pick.kernel))
+            entries.setdefault(solver, (time, int(size)))
+    entries.setdefault(direction.naive_solver, (predicted_text(ms * _FALLBACK_SLOWDOWN), 0))
     return ";".join(
-        f"{solver}:{predicted_text(ms)},{predicted_size(size)}"
+        f"{solver}:{time},{predicted_size(size)}"
         f",miopenConvolution{direction.algorithm_word}Algo{_algorithm(solver)}"
-        for solver, (ms, size) in entries.items()
+        for solver, (time, size) in entries.items()
     )
 
 

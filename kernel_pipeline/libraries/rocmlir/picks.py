@@ -1,5 +1,6 @@
 """rocMLIR's tuning database, in the three fields that every release of its runner reads."""
 
+import math
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -112,14 +113,14 @@ def _spelt(pick: RankedKernel) -> str:
 
 
 def _users_file(file: TargetFile, arch: str) -> UsersFile:
-    """Only in an export is a row with no TFLOPS known to be a prediction."""
+    """Only in an export is a row with no TFLOPS known to be ours."""
     entries = []
     for line in file.lines:
         cells = line.strip().split("\t")
         at = next((place for place, cell in enumerate(cells[:-1]) if " -" in cell), 0)
         key = cells[at] if at and cells[0] == arch else None
-        is_predicted = file.text.startswith(_MARKER) and len(cells) == 3
-        entries.append(Entry(line, key, cells[at + 1] if at else "", is_predicted=is_predicted))
+        ms = math.inf if file.text.startswith(_MARKER) and len(cells) == 3 else math.nan
+        entries.append(Entry(line, key, cells[at + 1] if at else "", ms))
     return UsersFile(entries, last_counts=True)
 
 

@@ -64,7 +64,7 @@ def write_commands(
         )
     (form,) = used
     if not form.tries_all:
-        shortlists = only_runnable(shortlists, warn)
+        shortlists = only_runnable(shortlists, request, warn)
     models = []
     for selector, problems, kernels in shortlists.values():
         candidates = selector.choose(dict.fromkeys(name for names in kernels for name in names))

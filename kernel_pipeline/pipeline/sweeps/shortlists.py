@@ -51,7 +51,7 @@ def plan_served_models(workspace: Workspace, request: SweepRequest, warn: Warn) 
     """Shares the problems out among the served models that the flags leave, and plans for each."""
     selectors = served_selectors(workspace, request, warn)
     shortlists, saving = shortlists_of(workspace, request, selectors, warn)
-    runnable = only_runnable(shortlists, warn).values()
+    runnable = only_runnable(shortlists, request, warn).values()
     plans = [_plan(workspace, request, lists, warn) for lists in runnable]
     return [replace(plan, saving=saving) for plan in plans]
 
@@ -73,30 +73,33 @@ def shortlists_of(
         raise PipelineError(f"none of these problems is for {some_of(selectors)}")
     ranked = rank_by_gain(workspace, selectors, by_model, warn)
     shortlists = {}
-    cautioned: dict[str, list[str]] = {}
     for key, (problems, today, _) in ranked.by_model.items():
         order = np.argsort(problems.positions)[
             : np.count_nonzero(np.less(problems.positions, request.first or np.inf))
         ]
         if not len(order):
             continue
-        for caution in cautions(record_of(selectors[key]), shortlist=not request.limit):
-            cautioned.setdefault(caution, []).append(key)
         lists = Shortlists(selectors[key], problems.take(order.tolist()), [])
         test = can_name[key] if can_name else None
         shortlists[key] = _with_kernels(workspace, request, lists, today[order], test, warn)
-    for caution, keys in cautioned.items():
-        warn(f"{some_of(keys, 3)}: {caution}")
     return shortlists, ranked.gains.summary(request.first)
 
 
-def only_runnable(shortlists: Mapping[str, Shortlists], warn: Warn) -> dict[str, Shortlists]:
+def only_runnable(
+    shortlists: Mapping[str, Shortlists], request: SweepRequest, warn: Warn
+) -> dict[str, Shortlists]:
+    """Leaves out the problems with no kernel, and warns of lists that are not to be trusted."""
     kept = {}
+    cautioned: dict[str, list[str]] = {}
     for key, (selector, problems, kernels) in shortlists.items():
+        for caution in cautions(record_of(selector), shortlist=not request.limit):
+            cautioned.setdefault(caution, []).append(key)
         if rows := [row for row, names in enumerate(kernels) if names]:
             kept[key] = Shortlists(selector, problems.take(rows), [kernels[row] for row in rows])
         if unfit := len(kernels) - len(rows):
             warn(f"{key}: no kernel can run {counted(unfit, 'problem')}")
+    for caution, keys in cautioned.items():
+        warn(f"{some_of(keys, 3)}: {caution}")
     if not kept:
         raise PipelineError(f"{some_of(shortlists)}: no kernel can run any of these problems")
     return kept
