@@ -71,7 +71,7 @@ def test_a_line_of_figures_can_fail(printed):
     [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in HOW_TOS)],
     ids=lambda page: page.stem,
 )
-def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
+def test_a_reader_can_follow(page, workspace, amd_tools, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     # Other tests disturb real timings, so any grade will do.

@@ -301,3 +301,16 @@ def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_p
     like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "1-fedcba98"}))
     record = publish(Workspace.open(workspace.root), key, print)
     assert record.is_behind and "another kernel in each build" in record.problem
+
+
+def test_tunableops_own_rows_stay_among_the_picks(workspace):
+    train(workspace, samples.hipblaslt(40))
+    key = "GemmTunableOp_BFloat16_TN,tn_{n}_{m}_{k}_ld_{k}_{k}_{n}"
+    tuned, new = (key.format(**shape) for shape in SHAPES)
+    (path := Path("tuned.csv")).write_text(f"{validators()}{tuned},Gemm_Rocblas_7,0.0198\n")
+    flags = ["--problems", "shapes.csv", "--into", path]
+    assert call("export", "--format", "tunableop", *flags).code == 0
+    assert loaders.tunableop(path, VALIDATORS) == {
+        tuned: "Gemm_Rocblas_7",
+        new: f"Gemm_Hipblaslt_{index_of(SHAPES[1])}",
+    }

@@ -107,6 +107,11 @@ def test_rocmlir_gets_the_full_arch_and_the_targets_flags(workspace, tmp_path):
     (tmp_path / "db.tsv").write_text("".join(f"{a}\t304\t{vector}\tv3:1\n" for a, vector in both))
     export("rocmlir", "--like", "db.tsv", problems="db.tsv")
     assert loaders.rocmlir(tmp_path / "out.txt") == both
+    (tuned, _), (new, pick) = wanted.items()
+    Path("mine.tsv").write_text(mine := f"{arch}\t{tuned[1]}\tv3:1\n")
+    assert export("rocmlir", "--into", "mine.tsv", output="mine.tsv").code == 0
+    assert Path("mine.tsv").read_text().startswith(mine)
+    assert loaders.rocmlir(tmp_path / "mine.tsv") == {tuned: "v3:1", new: pick}
     exported = Path("out.txt").read_text()
     Path("earlier.tsv").write_text(exported)
     assert export("rocmlir", "--like", "earlier.tsv", problems="earlier.tsv").code == 0

@@ -157,3 +157,14 @@ def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace
         assert "would be lost" in export("vllm", problems="moe.csv", output="configs").err
         assert tuned.read_text() == text
     assert export("vllm", "--force", problems="moe.csv", output="configs").code == 0
+
+
+def test_a_configuration_is_a_baseline_at_its_nearest_batch_size(workspace):
+    train(workspace)
+    entries = {m: dict(zip(TILE, (tile, 64, 64), strict=True)) for m, tile in ((8, 256), (800, 16))}
+    Path(name := f"E=8,N=1792,device_name={MI300X}.json").write_text(json.dumps(entries))
+    (table,) = workspace.inbox.rglob("a.csv")
+    called = call("evaluate", table, "--baseline", name, "--json")
+    baseline = json.loads(called.out)["results"][-1]
+    expected = sum(made_up_us(m, 256 if m < 404 else 16) for m in TOKENS) / 1000
+    assert baseline["total_ms"] == pytest.approx(expected)
