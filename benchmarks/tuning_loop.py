@@ -96,7 +96,8 @@ def check_saving(seed: int, folder: Path) -> None:
     known.stack().dropna().rename("latency_ms").to_csv(folder / "known.csv")
     calls.rename("count").to_csv(folder / "calls.csv")
     command(folder, "run", "known.csv", "--device", "h200", "--no-validate")
-    (folder / "workspace/assets_config/workload.yaml").write_text(f"baseline: [{today!r}]")
+    (settings := folder / "workspace/assets_config").mkdir(exist_ok=True)
+    (settings / "workload.yaml").write_text(f"baseline: [{today!r}]")
     ranked = pd.read_csv(io.StringIO(command(folder, "workload", "calls.csv", "--rank")))
     predicted = ranked.set_index(list("mnk"))["predicted_saving_ms"].dropna()
     real = (calls * (new[today] - new.min(axis=1)))[predicted.index]

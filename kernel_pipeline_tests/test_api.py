@@ -6,7 +6,17 @@ import sys
 import pandas as pd
 import pytest
 
-from kernel_pipeline import PipelineError, Selector, read, train
+from kernel_pipeline import (
+    PipelineError,
+    Selector,
+    compare,
+    evaluate,
+    export,
+    read,
+    train,
+    train_all,
+    workload,
+)
 from kernel_pipeline_tests.support import best_of, call, catch_up, drop, timings
 from kernel_pipeline_tests.timings.samples import FORMATS
 
@@ -90,3 +100,47 @@ def test_no_column_is_lost_or_taken_up_in_silence(workspace):
         train(table.merge(counts))
     with pytest.raises(PipelineError, match="no column stage"):
         train(table, problem_columns=["stage"])
+
+
+def test_a_trained_selector_exports_what_its_file_does_with_no_workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = timings(30)
+    table.assign(device="mi300x").to_csv("a.csv", index=False)
+    selector = train("a.csv")
+    selector.save("a.kpmodel")
+    for form in ("cpp", "kernel-set"):
+        assert export(selector, form, "from_python").startswith("wrote from_python")
+        assert call("export", "--model", "a.kpmodel", "--format", form, "--output", form).code == 0
+        assert (tmp_path / form).read_text() == (tmp_path / "from_python").read_text()
+        (tmp_path / "from_python").unlink()
+    picked = call("select", "--model", "a.kpmodel", "--problem", "m=500,n=600,k=700")
+    assert selector.best(PROBLEM).kernel in picked.out
+    assert "30 problems" in call("evaluate", "a.csv", "--model", "a.kpmodel").out
+    assert not (tmp_path / "workspace").exists()
+    with pytest.raises(PipelineError, match="needs --problems"):
+        export(selector, "json", "picks.json")
+
+
+def test_held_out_picks_add_up_to_the_figures_and_print_as_text():
+    table = timings(30)
+    table["kernel"] = table["kernel"].str.replace("gemm", "<b>")
+    selector = train(table, device="mi300x", op_type="gemm_universal")
+    picks = selector.held_out_picks()
+    assert picks["efficiency"].mean() == pytest.approx(selector.figures["mean"])
+    timed = picks.merge(table, left_on=[*"mnk", "pick"], right_on=[*"mnk", "kernel"])
+    assert timed["pick_ms"].tolist() == pytest.approx(timed["latency_ms"].tolist())
+    assert f"{selector.figures['mean']:.1%}" in repr(selector) and selector.plot().axes
+    slower = table.assign(latency_ms=table["latency_ms"] * (1 + (table.index % 18 == 0)))
+    compared = compare(table, slower, device="mi300x", op_type="gemm_universal")
+    assert "<b>" in repr(compared) and "<b>" not in compared._repr_html_()
+    assert "<table" in evaluate(selector, table)._repr_html_()
+
+
+def test_each_model_of_a_table_is_trained_and_ranks_its_share_of_a_workload():
+    table = pd.concat([timings(12).assign(dtype=dtype) for dtype in ("fp16", "bf16")])
+    table["kernel"] = table["kernel"].str.partition("_fp16_")[2]
+    selectors = train_all(table, device="mi300x", op_type="gemm_universal")
+    assert [selector.key.split(".")[1] for selector in selectors] == ["bf16", "fp16"]
+    calls = pd.DataFrame([PROBLEM] * 3).assign(dtype=["fp16", "bf16", "bf16"], count=[70, 30, 60])
+    ranked = workload(calls.assign(op_type="gemm_universal"), rank=selectors)
+    assert ranked[["dtype", "count"]].to_numpy().tolist() == [["bf16", 90], ["fp16", 70]]

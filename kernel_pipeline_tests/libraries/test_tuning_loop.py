@@ -140,7 +140,10 @@ def test_the_costliest_problem_comes_first_with_todays_solver_and_its_saving(mio
     assert "tuning is predicted to save" in ranked.err
     flags = ["--problems", "app.log", "--first", 1, "--limit", 1, "--commands", "-"]
     lines = call("sweep", "--shortlist", *flags).out.splitlines()[2:]
-    assert [line.split("--solution ")[1].split()[0] for line in lines] == [next(iter(real[0])), naive]
+    assert [line.split("--solution ")[1].split()[0] for line in lines] == [
+        next(iter(real[0])),
+        naive,
+    ]
     assert all(f"--in_channels {common['c']} " in line for line in lines)
 
 
