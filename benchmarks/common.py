@@ -92,6 +92,7 @@ def training_sets(shared: Path, name: str) -> list[TrainingSet]:
 class Cost:
     seconds: float
     peak_gb: float
+    cpu_seconds: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_gb:.2f} GB"
@@ -102,7 +103,8 @@ def cost_of(*command: object) -> Cost:
     launcher = (
         "import resource, subprocess, sys;"
         "code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(used.ru_maxrss, used.ru_utime + used.ru_stime); sys.exit(code)"
     )
     start = time.perf_counter()
     process = subprocess.run(
@@ -110,7 +112,8 @@ def cost_of(*command: object) -> Cost:
     )
     if process.returncode:
         raise RuntimeError(f"{command} failed:\n{process.stderr[-2000:]}")
-    return Cost(time.perf_counter() - start, int(process.stdout) * 1024 / 1e9)
+    kilobytes, cpu_seconds = map(float, process.stdout.split())
+    return Cost(time.perf_counter() - start, kilobytes * 1024 / 1e9, cpu_seconds)
 
 
 def trained(workspace: Workspace, shared: Path, name: str) -> Selector:

@@ -1,6 +1,7 @@
-"""How fast training and picks are, beside the release at commit a18de0d, in one run.
+"""How fast training and picks are, beside the last release, in one run.
 
 The two take turns, so that a slow spell of the machine falls on both. It needs git's history.
+A command is measured by its CPU time, with that of its workers.
 """
 
 import compileall
@@ -13,21 +14,27 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+import pandas as pd
 import yaml
-from common import CLI, FILES, LARGE, POOLS, cost_of, options, training_sets
+from common import CLI, FILES, LARGE, POOLS, Cost, cost_of, options, training_sets
 from header import MAIN
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.support import KERNELS, timings
 
-RELEASE = "a18de0d"
+RELEASE = "27247cc"
 TODAY = Path(__file__).resolve().parents[1]
+SMALL = {"24 kernels": (TODAY / "examples/timings.csv", Sidecar(device="h200"))}
 SCRATCH = tempfile.TemporaryDirectory()
 ASKER = """
 import json, statistics, sys, time
@@ -61,20 +68,18 @@ def within(tree: Path, **variables: object) -> list[str]:
     return ["env", *(f"{name}={value}" for name, value in environment.items())]
 
 
-def run_anew(shared: Path, name: str, start: list[str]) -> tuple[Path, float]:
+def run_anew(shared: Path, name: str, start: list[str]) -> tuple[Path, Cost]:
     """Times `run` from a file to the report, in a new workspace."""
-    path, source = (FILES | POOLS | LARGE)[name]
+    path, source = (FILES | POOLS | LARGE | SMALL)[name]
     path = shared / "data" / path
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     (folder / path.name).write_bytes(path.read_bytes())
     sidecar = path.with_name(f"{path.name}.source.yaml")
     settings = yaml.safe_load(sidecar.read_text()) if sidecar.exists() else {}
     settings |= source.given()
-    if name in POOLS:  # the release knows no MI50, and the name does not bear on the speed
-        settings["device"] = "mi100"
     (folder / sidecar.name).write_text(json.dumps(settings))
     command = ["run", folder / path.name, "--workspace", folder / "workspace", "--no-validate"]
-    return folder / "workspace", cost_of(*start, *CLI, *command).seconds
+    return folder / "workspace", cost_of(*start, *CLI, *command)
 
 
 @cache
@@ -97,14 +102,79 @@ def in_turns(
 
 def time_full_run(shared: Path, name: str, rounds: int) -> None:
     sides = {
-        side: lambda _, tree=tree: run_anew(shared, name, within(tree))[1]
+        side: lambda _, tree=tree: run_anew(shared, name, within(tree))[1].cpu_seconds
         for side, tree in trees().items()
     }
     in_turns(f"run, {name}, {core_count()} cores", "s", rounds, sides)
 
 
 def ck(shared: Path) -> None:
-    time_full_run(shared, "CK conv", 9)
+    time_full_run(shared, "CK conv", 5)
+
+
+def time_command(title: str, rounds: int, command: Callable[[str, int], Sequence[object]]) -> None:
+    """`command` gives the arguments for a side and a round."""
+
+    def measure(side: str, number: int) -> float:
+        return cost_of(*within(trees()[side]), *CLI, *command(side, number)).cpu_seconds
+
+    in_turns(title, "s", rounds, {side: partial(measure, side) for side in trees()})
+
+
+def tiny(_: Path) -> None:
+    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    timings(2).groupby(list("mnk")).head(4).to_csv(folder / "a.csv", index=False)
+    run = ["run", folder / "a.csv", "--device", "mi300x", "--workspace"]
+    time_command("run on 8 rows", 5, lambda side, number: [*run, folder / f"{side}{number}"])
+
+
+def write_drops(workspace: Path, table: pd.DataFrame, first: int = 0) -> None:
+    """Writes a file and a sidecar for each problem."""
+    (inbox := workspace / "inbox").mkdir(parents=True, exist_ok=True)
+    for number, (_, rows) in enumerate(table.groupby(list("mnk"), sort=False), first):
+        rows.to_csv(inbox / f"{number}.csv", index=False)
+        time = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(minutes=number)
+        sidecar = {"device": "mi300x", "toolchain": "triton 3.6.0", "measured_at": time.isoformat()}
+        (inbox / f"{number}.csv.source.yaml").write_text(yaml.safe_dump(sidecar))
+
+
+def drops(_: Path) -> None:
+    """Times made-up drops of 16 rows, and then what should not depend on how many there are."""
+    table = timings(1700, kernels=KERNELS[:16]).sample(frac=1, random_state=0)
+    numbers = table.groupby(list("mnk"), sort=False).ngroup()
+    for count in (160, 1600):
+        folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+        def run(side: str, first: int, end: int) -> list[object]:
+            write_drops(folder / side, table[numbers.between(first, end - 1)], first)
+            return ["run", "--workspace", folder / side]
+
+        time_command(f"run on {count:,} drops", 1, lambda side, _: run(side, 0, count))
+        time_command("  one more", 1, lambda side, _: run(side, count, count + 1))
+        export = ["export", "--format", "kernel-set", "--output", "-", "--workspace"]
+        time_command("  export --format kernel-set", 1, lambda side, _: [*export, folder / side])
+
+
+def commands(shared: Path) -> None:
+    folders = workspaces(shared, "bundled GEMM")
+    many = Path(SCRATCH.name) / "many.csv"
+    sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(8192), (100_000, 3)))
+    pd.DataFrame(sizes.astype(int), columns=list("mnk")).to_csv(many, index=False)
+    for title, rounds, words in (
+        ("run with nothing due", 5, ["run", "--no-validate"]),
+        ("select", 9, ["select", "--problem", "m=500,n=4096,k=4096"]),
+        ("export --format model", 5, ["export", "--format", "model", "--output", "OUT"]),
+        ("select, 100,000 problems, 142 kernels", 1, ["select", "--problems", many]),
+    ):
+
+        def command(side: str, _: int) -> list[object]:
+            output = folders[side].with_name("out")
+            return [*(output if w == "OUT" else w for w in words), "--workspace", folders[side]]
+
+        time_command(title, rounds, command)
+    folders = workspaces(shared, "24 kernels")
+    select = ["select", "--problems", many, "--workspace"]
+    time_command("The same, 24 kernels", 1, lambda side, _: [*select, folders[side]])
 
 
 def miopen(shared: Path) -> None:
@@ -114,7 +184,7 @@ def miopen(shared: Path) -> None:
 def demo(_: Path) -> None:
     def measure(tree: Path) -> float:
         workspace = tempfile.mkdtemp(dir=SCRATCH.name)
-        return cost_of(*within(tree), *CLI, "demo", "--workspace", workspace).seconds
+        return cost_of(*within(tree), *CLI, "demo", "--workspace", workspace).cpu_seconds
 
     sides = {side: lambda _, tree=tree: measure(tree) for side, tree in trees().items()}
     in_turns("demo", "s", 3, sides)
@@ -134,7 +204,7 @@ def new_problems(shared: Path, name: str, count: int) -> list[dict[str, float]]:
     ][:count]
 
 
-def best(shared: Path, names: Sequence[str] = ("h200 GEMM", "h200 conv")) -> None:
+def best(shared: Path, names: Sequence[str] = ("bundled GEMM", "h200 conv")) -> None:
     for name in names:
         problems = new_problems(shared, name, 600)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -194,9 +264,9 @@ def cores(shared: Path) -> None:
         digests = set()
 
         def measure(count: int) -> float:
-            folder, seconds = run_anew(shared, name, within(TODAY, **{CORES_VARIABLE: count}))
+            folder, cost = run_anew(shared, name, within(TODAY, **{CORES_VARIABLE: count}))
             digests.add(digest_of_models(folder))
-            return seconds
+            return cost.seconds
 
         sides = {
             "one core": lambda _: measure(1),
@@ -206,7 +276,10 @@ def cores(shared: Path) -> None:
         print("the models are", "the same, byte for byte" if len(digests) == 1 else "NOT the same")
 
 
-PARTS = {part.__name__: part for part in (ck, best, pool, header, demo, cores, miopen)}
+PARTS = {
+    part.__name__: part
+    for part in (ck, tiny, drops, commands, best, pool, header, demo, cores, miopen)
+}
 
 if __name__ == "__main__":
     arguments = options(__doc__, list(PARTS))
