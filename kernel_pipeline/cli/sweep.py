@@ -114,7 +114,7 @@ def sweep(
         pairs_only=bool(pairs or commands),
         build_only=build_only,
     )
-    opened = Workspace.open(workspace)
+    opened = (Workspace.at if shortlist and request.pairs_only else Workspace.open)(workspace)
     guard = Guard([*request.config, *request.problems], force)
     if commands:
         from kernel_pipeline.pipeline.sweeps.commands import write_commands

@@ -23,11 +23,12 @@ from kernel_pipeline.libraries.miopen.scratch import Scratch
 from kernel_pipeline.problems.kinds import Kind, by_kind
 from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.columns import Columns
+from kernel_pipeline.runtime.columns import Columns, take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import ids_of
+from kernel_pipeline.runtime.rules import WRONG_RESULTS
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import Value, digest
 from kernel_pipeline.timings.columns import locate
@@ -166,6 +167,16 @@ class RankedProblem:
 
     def was_timed(self, kernel: str) -> bool:
         return self.model.candidates.position_of[kernel] in self.measured_ms
+
+    def suspects(self) -> list[RankedKernel]:
+        """Lists the kernels that their wrong results bar here. Their times mean nothing."""
+        selector = self.model.selector
+        if not selector.model.suspects:
+            return []
+        every = selector.choose(selector.model.kernels.names)
+        grid = selector.grid(take(self.model.problems.fields, [self.row]), every)
+        names = every.name_column[grid.objections[WRONG_RESULTS][0]]
+        return [RankedKernel(name, 1, every.parameters(name)) for name in names]
 
     def with_measured_times(self) -> "RankedProblem":
         """Puts each measured time in the place of its prediction."""

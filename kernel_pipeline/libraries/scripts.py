@@ -1,7 +1,9 @@
 """What the libraries' scripts of `sweep --commands` share, and the logs that they print."""
 
+import os
 import shlex
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +29,9 @@ def is_script(path: Path, _content: object = None) -> bool:
 
 
 def log_of(script: Path) -> Path:
-    log = script.with_suffix(".log")
-    return script.with_name(f"{script.name}.log") if log == script else log
+    """Names a log that no file has yet: the shell would overwrite it with no question."""
+    logs = (script.with_name(f"{script.stem}{f'-{n}' * (n > 1)}.log") for n in count(1))
+    return next(log for log in logs if log != script and not os.path.lexists(log))
 
 
 def is_shortlist(rows: pd.DataFrame, fields: Sequence[str]) -> bool:

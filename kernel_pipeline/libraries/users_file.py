@@ -31,14 +31,25 @@ class UsersFile:
         return bool(self._entries)
 
     def keeps(
-        self, key: Hashable, problem: RankedProblem, spell: Callable[[RankedKernel], str]
+        self,
+        key: Hashable,
+        problem: RankedProblem,
+        spell: Callable[[RankedKernel], str],
+        tally: Tally,
     ) -> bool:
-        """Whether its row stays. Only another kernel's faster timing replaces a measured one.
+        """Whether its row stays. A measured one yields only to a timing: a faster or right one.
 
         `spell` gives a kernel as the file names it.
         """
         if key not in self._places or (row := self._entries[self._places[key]]).is_predicted:
             return False
+        if row.kernel in map(spell, problem.suspects()):
+            if problem.is_measured:
+                return False
+            tally.warnings.append(
+                f"{problem.place}the row that stays for it names a kernel that has given wrong"
+                " results. Time the problem, and export again"
+            )
         timed = [p for p in problem.with_measured_times().ranked if problem.was_timed(p.kernel)]
         # Our timing of its kernel was taken under the same conditions as that of the pick.
         its_ms = next((pick.ms for pick in timed if spell(pick) == row.kernel), row.ms)

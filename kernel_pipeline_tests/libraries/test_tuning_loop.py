@@ -96,6 +96,25 @@ def test_no_guess_replaces_a_row_that_anyone_measured(miopen):
     assert not normalize(Path(), measured, "again.ufdb.txt").rows["is_valid"].any()
 
 
+def test_a_row_yields_to_a_slower_solver_once_its_own_was_wrong(miopen):
+    ragged = driver.layer(1, 36, 64, 64, 3)
+    FIND_DB.write_text(driver.find_db([ragged]))
+    assert loaders.miopen(FIND_DB, driver.find_key(ragged))[0] == driver.WINOGRAD
+    Path("app.log").write_text(log := driver.logged(ragged))
+    follow(output="app.sh")
+    assert "1 pick, 1 measured" in into("miopen", FIND_DB).err
+    assert driver.WINOGRAD not in FIND_DB.read_text() and Path("app.log").read_text() == log
+
+
+def test_timings_of_another_build_replace_no_row(miopen):
+    follow()
+    theirs = (
+        f"{driver.find_key(NEW[0])}=ConvDirectNaiveConvFwd:9,0,miopenConvolutionFwdAlgoDirect\n"
+    )
+    (other := Path(FIND_DB.name.replace("3_5_1", "3_5_2"))).write_text(theirs)
+    assert "3 picks" in into("miopen", other).err and other.read_text().startswith(theirs)
+
+
 def test_into_refuses_another_kind_of_file_and_with_output_leaves_it_alone(miopen):
     Path(notes := "gfx942130.HIP.3_5_1_other.ufdb.txt").write_text("my notes\n")
     assert "no find-db" in into("miopen", notes).err and Path(notes).read_text() == "my notes\n"
@@ -172,6 +191,11 @@ def test_hipblaslts_override_file_gains_only_solutions_that_ran_right(workspace)
     Path("app.log").write_text(line + " --bias_vector --bias_type bf16_r\n" + line)
     assert "1777" not in Path("mine").read_text()
     follow()
+    assert "1 pick, 1 measured" in into("hipblaslt", "mine", "--output", "new").err
+    header, row = Path("new").read_text().splitlines()[-2:]
+    scaled = row.replace("f32_r,0,0,", "f32_r,2,2,")
+    Path("scaled").write_text(f"Git Version: {bench.REVISION}\n{header}\n{scaled}\n")
+    assert "1 row kept" in into("hipblaslt", "scaled").err and scaled in Path("scaled").read_text()
     assert "1 pick, 1 measured" in into("hipblaslt", "mine").err
     after = blas_loaders.hipblaslt(Path("mine"), bench.REVISION)
     ((index,),) = (indices for key, indices in after.items() if key not in before)

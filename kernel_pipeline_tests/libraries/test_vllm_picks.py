@@ -168,3 +168,15 @@ def test_a_configuration_is_a_baseline_at_its_nearest_batch_size(workspace):
     baseline = json.loads(called.out)["results"][-1]
     expected = sum(made_up_us(m, 256 if m < 404 else 16) for m in TOKENS) / 1000
     assert baseline["total_ms"] == pytest.approx(expected)
+
+
+def test_a_users_entry_yields_only_to_a_faster_timing(workspace):
+    train(workspace)
+    tiles = {8: (256, 64, 64), 64: (32, 32, 32), 512: (48, 64, 64)}
+    entries = {str(m): dict(zip(TILE, tile, strict=True)) for m, tile in tiles.items()}
+    (path := Path(f"E=8,N=1792,device_name={MI300X}.json")).write_text(json.dumps(entries))
+    pd.DataFrame({"M": [8, 64, 600], "N": 1792}).to_csv("moe.csv", index=False)
+    assert call("export", "--format", "vllm", "--problems", "moe.csv", "--into", path).code == 0
+    after = json.loads(path.read_text())
+    assert after["8"]["BLOCK_SIZE_M"] == 16 and "600" not in after
+    assert (after["64"], after["512"]) == (entries["64"], entries["512"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -39,7 +40,6 @@ from kernel_pipeline.timings.predicted_time_marker import predicted_text
 
 _QUANTISED_RESULTS = ("kernelId", "splitK", "us", "kernelName", "tflops", "bw", "errRatio")
 _BF16_RESULTS = ("solidx", "splitK", "us", "kernelName", "err_ratio", "tflops", "bw")
-_KERNEL_COLUMNS = ("kernelId", "solidx", "splitK", "kernelName")
 _RUNNERS_UP = 32
 MostM = dict[tuple[int, int], int]
 """The largest M that a kernel ran, by N and K."""
@@ -80,7 +80,10 @@ def write(request: PicksRequest, kind: Table) -> Export:
         tries = _lookups(problem.fields["m"], problem.fields["n"])
         serving = (measured.get(_dispatch_key(table, row | {"M": m})) for m in tries)
         shipped = next(filter(None, serving), None)
-        if table.is_elsewhere(row) or _stays(shipped, row, problem.was_timed(pick.kernel)):
+        chosen = replace(
+            ranked, ranked=[pick, *(other for other in ranked.ranked if other != pick)]
+        )
+        if table.is_elsewhere(row) or _stays(shipped, row, chosen, tally):
             tally.leave_out(problem.place, ALREADY_SERVED)
         else:
             rows[key] = row
@@ -104,13 +107,13 @@ def _dispatch_key(table: TunedTable, row: Row) -> Key:
     return table.key(row | {"q_dtype_w": ""} if table.kind is A8W8 else row)
 
 
-def _stays(shipped: Row | None, row: Row, is_measured: bool) -> bool:
+def _stays(shipped: Row | None, row: Row, problem: RankedProblem, tally: Tally) -> bool:
     """Returns whether the measured row that serves a problem, if any, is to go on serving it."""
     if not shipped:
         return False
     its_type = plain_cell(shipped.get("q_dtype_w", row["q_dtype_w"]))
     is_other_type = its_type != plain_cell(row["q_dtype_w"])
-    return is_other_type or outranks(shipped, row, _KERNEL_COLUMNS, is_measured=is_measured)
+    return is_other_type or outranks(shipped, problem, partial(_kernel_cells, problem), tally)
 
 
 def _check_numbers(table: TunedTable, rows: Iterable[Row]) -> None:

@@ -39,7 +39,6 @@ _HEADER = (
     *("us2", "kernelName2", "err2", "us", "run_1stage", "xbf16", "flat", "tflops", "bw"),
 )
 _CHOICES = ("block_m", "ksplit", "run_1stage", "xbf16", "flat")
-_KERNEL_COLUMNS = ("kernelName1", "kernelName2", *_CHOICES)
 _SWITCHES = ("use_g1u1", "doweight_stage1", "run_1stage")
 Layer = frozenset[tuple[str, Any]]
 """A problem's fields, but for its count of tokens."""
@@ -75,9 +74,9 @@ def write(request: PicksRequest) -> Export:
             tally.leave_out(problem.place, "no kernel is sure to run its layer on so many tokens")
             continue
         row = cells | _kernel_cells(pick) | _time_cells(problem, pick)
-        is_measured = problem.was_timed(pick.kernel)
+        chosen = replace(problem, ranked=[pick, *(other for other in picks if other != pick)])
         rival = measured.get(table.key(row))
-        stays = rival and outranks(rival, row, _KERNEL_COLUMNS, is_measured=is_measured)
+        stays = rival and outranks(rival, chosen, _kernel_cells, tally)
         if stays or table.is_elsewhere(row):
             tally.leave_out(problem.place, ALREADY_SERVED)
         else:

@@ -84,8 +84,15 @@ def read(request: ReadRequest) -> list[RawTable]:
         table = benchmark_formats.interpret_by_roles(block, request, roles)
         table.is_predicted |= is_predicted
         table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
+        if {"kernelName2", "us"} <= set(block.cells) and _has_rivals(block.cells, roles):
+            table.absent = "slow"  # the tuner keeps only the best pair of each block_m
         tables.append(table)
     return tables
+
+
+def _has_rivals(rows: pd.DataFrame, roles: ColumnRoles) -> bool:
+    layers = group_codes(rows, [name for name in (*roles.problem, "cu_num") if name in rows])
+    return bool(len(rows) and np.median(np.bincount(layers)) > 1)
 
 
 def _lost_together(rows: pd.DataFrame, roles: ColumnRoles) -> np.ndarray:

@@ -5,7 +5,7 @@ An export hides the tables that AITER ships, and so carries their rows over.
 
 import csv
 import io
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
@@ -17,8 +17,9 @@ from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.aiter import tables
 from kernel_pipeline.libraries.aiter.keys import Row
 from kernel_pipeline.libraries.aiter.tables import MOE, Table
-from kernel_pipeline.libraries.picks import PicksRequest, Tally
+from kernel_pipeline.libraries.picks import PicksRequest, RankedKernel, RankedProblem, Tally
 from kernel_pipeline.libraries.target_build import TargetFile, shipped_files
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
 from kernel_pipeline.problems.problem_set import count_in
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names.aiter import ROWWISE
@@ -29,6 +30,10 @@ from kernel_pipeline.timings.predicted_time_marker import is_guess
 Key = tuple[str, ...]
 ALREADY_SERVED = "a row that AITER has measured serves it"
 _KEY_COLUMNS = {name for table in (*tables.UNBATCHED, *tables.BATCHED) for name in table.columns}
+_KERNEL_COLUMNS = (
+    *("kernelId", "solidx", "splitK", "kernelName"),
+    *("block_m", "ksplit", "kernelName1", "kernelName2", "run_1stage", "xbf16", "flat"),
+)
 _SHARED_TABLES = "model_configs"
 # AITER takes these for the rows of a table from before the column `gfx`.
 _ARCH_BY_CUS = {"80": "gfx942", "304": "gfx942", "256": "gfx950"}
@@ -98,11 +103,17 @@ class TunedTable:
         return tally.export(csv_lines([[*map(str.strip, self.header)], *lines], guarded=False))
 
 
-def outranks(shipped: Row, row: Row, kernel_columns: Collection[str], *, is_measured: bool) -> bool:
-    """Returns whether a measured row stays. It yields only to a faster timing of another kernel."""
-    columns = (name for name in kernel_columns if name in shipped)
-    is_same = all(plain_cell(shipped[name]) == plain_cell(row[name]) for name in columns)
-    return not is_measured or is_same or not _us(row) < _us(shipped)
+def outranks(
+    shipped: Row, problem: RankedProblem, spell: Callable[[RankedKernel], Row], tally: Tally
+) -> bool:
+    """Whether a measured row stays against the first pick. `spell` gives a kernel's cells."""
+
+    def name_of(cells: Row) -> str:
+        names = (name for name in _KERNEL_COLUMNS if name in shipped)
+        return ",".join(plain_cell(cells.get(name, "")) for name in names)
+
+    file = UsersFile([Entry("", True, name_of(shipped), _us(shipped) / 1e3)])
+    return file.keeps(True, problem, lambda pick: name_of(spell(pick)), tally)
 
 
 def plain_cell(cell: object) -> str:

@@ -69,7 +69,7 @@ def write(request: PicksRequest) -> Export:
             tally.leave_out(call.problem.place, "a grouped GEMM does not use the file")
         elif _UNCHECKED_SCALES.search(call.fields.get("scales", "")):
             tally.leave_out(call.problem.place, "the loader cannot tell the order of block scales")
-        elif not users_file.keeps(_identity(row), call.problem, partial(_index, call)):
+        elif not users_file.keeps(_identity(row), call.problem, partial(_index, call), tally):
             earlier = kernels.setdefault(tuple(row[name] for name in _KEY.split(",")), [])
             picks = {pick.kernel: pick for pick in call.problem.ranked}
             pick = next((picks[name] for name in earlier if name in picks), call.problem.ranked[0])
@@ -85,9 +85,10 @@ def write(request: PicksRequest) -> Export:
 
 
 def _identity(row: Mapping[str, object]) -> tuple[str, ...]:
-    """Returns a row's key, with what most often tells the calls of one key apart."""
-    cells = {"bias_vector": 0, "activation_type": "none", "d_type": row["c_type"], **row}
-    names = (*_KEY.split(","), "bias_vector", "activation_type", "d_type")
+    """Returns a row's key, with what tells the calls of one key apart."""
+    plain: dict[str, object] = {"activation_type": "none", "d_type": row["c_type"]}
+    plain |= dict.fromkeys(("bias_vector", "scaleA", "scaleB", "scaleC", "scaleD", "amaxD"), 0)
+    cells, names = {**plain, **row}, (*_KEY.split(","), *plain)
     return tuple(
         blas_dtype(str(cells[name])) if name.endswith("_type") else str(cells[name]).lower()
         for name in names

@@ -65,7 +65,7 @@ def write(request: PicksRequest) -> Export:
             continue
         spell = partial(_kernel, calls[0], is_old=is_old)
         ranked = [picks[0], *(pick for pick in calls[0].problem.ranked if pick != picks[0])]
-        if users_file.keeps(signature, replace(calls[0].problem, ranked=ranked), spell):
+        if users_file.keeps(signature, replace(calls[0].problem, ranked=ranked), spell, tally):
             continue
         rows[signature] = _kernel(calls[0], picks[0], is_old=is_old)
         tally.written += map(BlasCall.served_by, calls, picks)

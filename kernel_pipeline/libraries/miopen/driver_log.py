@@ -27,11 +27,6 @@ _CHECK = re.compile(
 _LISTED = re.compile(r"- id: [0-9]+ algo: .* ws: (?P<size>[0-9]+), name: (?P<name>\S+)")
 _REFUSED = re.compile(r"Run(Forward|Backward)GPU\(\) FAILED")
 _PASSES = dict(zip(("Forward", "Backward Data", "Backward Weights"), DIRECTIONS, strict=True))
-# These make it another computation than the one that its sizes describe.
-_OTHER_FLAGS = (
-    *("--in_cast_type", "--out_cast_type", "--wei_cast_type", "-U", "-T", "-R"),
-    *("--tensor_vect", "-Z"),
-)
 
 
 @dataclass
@@ -103,8 +98,6 @@ def _records(run: _Run) -> list[dict[str, object]]:
     from kernel_pipeline.libraries.miopen.workload import from_command  # which imports `timings`
 
     flags = flags_of(run.command)
-    if any(flags.get(name, "0") not in ("0", "-1") for name in _OTHER_FLAGS):
-        return []
     try:
         calls = from_command(run.command)
     except UnsupportedCall:

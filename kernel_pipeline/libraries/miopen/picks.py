@@ -113,7 +113,7 @@ def write(request: PicksRequest) -> Export:
         if not (kind.variant in _DIRECTIONS and kind.dtype and kind.layout):
             tally.leave_out(problem.place, "its direction, type or layout is not known")
         elif (key := _find_key(problem)) not in lines and key not in untuned:
-            if users_file.keeps(key, problem, solver_of):
+            if users_file.keeps(key, problem, solver_of, tally):
                 continue
             solver, perf_key = solver_of(problem.ranked[0]), _perf_key(problem, key)
             is_tuned = problem.is_measured or solver in perf_db.solvers(perf_key)
@@ -181,6 +181,11 @@ def _with_find_db_of_folder(request: PicksRequest) -> PicksRequest:
 def _users_file(request: PicksRequest) -> UsersFile:
     if not (request.into and (file := like_of(request))):
         return UsersFile()
+    # Our timings under another build say nothing against the target's own.
+    build = toolchain_in_name(file.path.name)
+    is_same_build = all(
+        model.toolchain in ("", build or model.toolchain) for model in request.models
+    )
     entries = []
     for line in file.lines:
         key, _, record = (part.strip() for part in line.partition("="))
@@ -191,7 +196,9 @@ def _users_file(request: PicksRequest) -> UsersFile:
         # A negative time is MIOpen's own estimate, which counts as no time here.
         timed = [s for s in solvers if count_in(s["ms"]) > 0 and not is_guess(s["ms"])]
         best = min(timed, key=lambda solver: float(solver["ms"]), default=solvers[0])
-        entries.append(Entry(line, key, best["solver"].strip(), count_in(best["ms"]), not timed))
+        ms = count_in(best["ms"])
+        known = (best["solver"].strip(), ms) if is_same_build else ("", np.nan)
+        entries.append(Entry(line, key, *known, not timed))
     if file.text.strip() and not any(entry.key for entry in entries):
         raise file.error("it is no find-db")
     return UsersFile(entries)

@@ -49,6 +49,9 @@ _LONG = {short: long for _, long, short, _ in (*_FLAGS, *_DEPTH_FLAGS)}
 _LONG |= {"F": "forw", "m": "mode", "z": "pad_mode", "_": "spatial_dim"}
 _LONG |= {"I": "in_layout", "f": "fil_layout", "O": "out_layout"}
 _LONG |= {"%": "trans_output_pad_d", "Y": "trans_output_pad_h", "X": "trans_output_pad_w"}
+# These make it another computation than the one that its sizes describe.
+_OTHER_WORK = {"U": "in_cast_type", "T": "out_cast_type", "R": "wei_cast_type", "Z": "tensor_vect"}
+_LONG |= _OTHER_WORK
 _DRIVERS = {"fp32": "conv", "fp16": "convfp16", "bf16": "convbfp16", "int8": "convint8"}
 _KEY_LINE = re.compile(rf"(?m)^[ \t\"]*{KEY}[ \t\"]*(=|$)")
 
@@ -60,6 +63,9 @@ def from_command(command: str) -> list[LoggedCall]:
         raise UnsupportedCall(f"MIOpenDriver {driver[:40]}")
     flags = ((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
     options = {_LONG.get(name, name): value for name, value in flags}
+    for name in _OTHER_WORK.values():
+        if options.get(name, "0") not in ("0", "-1"):
+            raise UnsupportedCall(f"MIOpenDriver --{name}")
     axes = integer_in(options, "spatial_dim", 2)
     mask = integer_in(options, "forw", 0) or 7
     if axes not in (2, 3) or not 0 < mask <= 7:

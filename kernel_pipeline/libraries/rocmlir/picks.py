@@ -103,7 +103,7 @@ def _add(
 ) -> None:
     if not vector.isprintable():
         raise PipelineError(f"{problem.place}{vector!r} is no test vector")
-    if vector not in rows and not users_file.keeps(vector, problem, _spelt):
+    if vector not in rows and not users_file.keeps(vector, problem, _spelt, tally):
         rows[vector] = _spelt(problem.ranked[0])
         tally.written.append(problem)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_naming
-from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.libraries.target_build import TargetFile
 from kernel_pipeline.libraries.vllm import picks
@@ -17,10 +16,6 @@ from kernel_pipeline.runtime.columns import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.columns import locate, locate_first
-
-# What a launch takes for a parameter that an entry leaves out.
-_DEFAULTS = {"num_warps": 4, "num_ctas": 1, "SPLIT_K": 1, "kpack": 1}
-_DEFAULTS |= dict.fromkeys(("waves_per_eu", "matrix_instr_nonkdim"), 0)
 
 
 def recognises(head: str) -> bool:
@@ -45,12 +40,12 @@ def read(path: Path, selector: Selector, warn: Warn) -> Callable[[Columns], np.n
         n
         for entry in entries.values()
         for n in entry
-        if not locate(n, columns) and entry[n] != _DEFAULTS.get(n)
+        if not locate(n, columns) and entry[n] != picks.LAUNCH_DEFAULTS.get(n)
     }
     if unknown:
         lacking = some_of(sorted(unknown))
         warn(f"{path}: the timings give no {lacking}, so the file's is taken for theirs")
-    kernels = np.array([_kernel_of(entry, selector) for entry in entries.values()], object)
+    kernels = np.array([picks.kernel_of(entry, selector) for entry in entries.values()], object)
     sizes = np.array(list(entries))
 
     def kernels_on(fields: Columns) -> np.ndarray:
@@ -65,23 +60,3 @@ def read(path: Path, selector: Selector, warn: Warn) -> Callable[[Columns], np.n
         return chosen
 
     return kernels_on
-
-
-def _kernel_of(entry: picks.Config, selector: Selector) -> str:
-    """Finds the model's kernel with these parameters. One that it lacks is named by them."""
-    table = selector.model.kernels
-    stages = 2 if is_amd(selector.features.device.arch) else 3
-    given = _DEFAULTS | {"num_stages": stages} | entry
-    wanted = {
-        column: value
-        for name, value in given.items()
-        if (column := locate(name, table.parameter_names))
-    }
-    # A default tells kernels apart, and says nothing where all have one value.
-    wanted = {n: v for n, v in wanted.items() if locate(n, entry) or len(set(table.columns[n])) > 1}
-    matches = [
-        name
-        for place, name in enumerate(table.names)
-        if all(table.columns[column][place] == value for column, value in wanted.items())
-    ]
-    return matches[0] if len(matches) == 1 else ",".join(f"{n}={v}" for n, v in entry.items())

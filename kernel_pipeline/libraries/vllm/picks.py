@@ -14,11 +14,13 @@ from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.picks import PicksRequest, RankedProblem, Tally, ranked_problems
 from kernel_pipeline.libraries.target_build import TargetFile, device_of, shipped_files
+from kernel_pipeline.libraries.users_file import Entry, UsersFile
 from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.plurals import counted
+from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.timings.columns import locate, locate_first
 
@@ -31,6 +33,9 @@ _KNOBS = (
 TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
 _STEPS = sorted({int(step * 2**power) for power in range(21) for step in (1, 1.25, 1.5, 1.75)})
 _NEAR = 1.5
+# What a launch takes for a parameter that an entry leaves out.
+LAUNCH_DEFAULTS = {"num_warps": 4, "num_ctas": 1, "SPLIT_K": 1, "kpack": 1}
+LAUNCH_DEFAULTS |= dict.fromkeys(("waves_per_eu", "matrix_instr_nonkdim"), 0)
 _TIE = 1.01
 _RUNNERS_UP = 8
 Config = dict[str, object]
@@ -198,7 +203,7 @@ def write(request: PicksRequest) -> Export:
     target = VllmTarget(request)
     layers: dict[str, tuple[MoeLayer, dict[int, RankedProblem]]] = {}
     # The hidden size and top-k are in no key, so the most called of such problems decides.
-    problems = ranked_problems(request, tally, can_name)
+    problems = ranked_problems(request, tally, can_name, top=None)
     for problem in sorted(problems, key=lambda problem: -problem.calls):
         layer = target.layer_of(problem)
         by_size = layers.setdefault(layer.file_name, (layer, {}))[1]
@@ -210,9 +215,10 @@ def write(request: PicksRequest) -> Export:
     for name, (layer, by_size) in layers.items():
         shipped = target.entries(name)
         picks = _picks(by_size, layer, shipped)
-        for m in (m for m in by_size if m in shipped and not by_size[m].is_measured):
-            tally.leave_out(by_size[m].place, "vLLM has a tuned entry for it")
-            del picks[m]
+        for m, problem in by_size.items():
+            if _is_served(m, problem, shipped, tally, is_users=bool(request.into)):
+                tally.leave_out(problem.place, "vLLM has a tuned entry for it")
+                del picks[m]
         if not target.knows_file(name):
             tally.warnings.append(
                 "an export hides any file of its name that vLLM ships: pass the target's folder"
@@ -241,6 +247,39 @@ def is_replaceable(path: Path, _content: str) -> bool:
     body = json.loads(text)
     is_by_size = isinstance(body, dict) and any(map(str.isdigit, body))
     return is_by_size and text.splitlines() == _laid_out(body).splitlines()
+
+
+def kernel_of(entry: Config, selector: Selector) -> str:
+    """Finds the model's kernel with these parameters. One that it lacks is named by them."""
+    table = selector.model.kernels
+    stages = 2 if is_amd(selector.features.device.arch) else 3
+    given = LAUNCH_DEFAULTS | {"num_stages": stages} | entry
+    wanted = {
+        column: value
+        for name, value in given.items()
+        if (column := locate(name, table.parameter_names))
+    }
+    # A default tells kernels apart, and says nothing where all have one value.
+    wanted = {n: v for n, v in wanted.items() if locate(n, entry) or len(set(table.columns[n])) > 1}
+    matches = [
+        name
+        for place, name in enumerate(table.names)
+        if all(table.columns[column][place] == value for column, value in wanted.items())
+    ]
+    return matches[0] if len(matches) == 1 else ",".join(f"{n}={v}" for n, v in entry.items())
+
+
+def _is_served(
+    m: int, problem: RankedProblem, shipped: Mapping[int, Config], tally: Tally, *, is_users: bool
+) -> bool:
+    """Whether a tuned entry stays in the pick's place. An entry serves the sizes near it too."""
+    if not is_users:
+        return m in shipped and not problem.is_measured
+    if not (near := [size for size in shipped if size / _NEAR < m < size * _NEAR]):
+        return False
+    entry = shipped[min(near, key=lambda size: abs(size - m))]
+    file = UsersFile([Entry("", m, kernel_of(entry, problem.model.selector))])
+    return file.keeps(m, problem, lambda pick: pick.kernel, tally)
 
 
 def _laid_out(body: Mapping[str, object]) -> str:
