@@ -79,12 +79,13 @@ def read(request: ReadRequest) -> list[RawTable]:
     for block in read_blocks(request.path, _is_header, request.warn, _header_of_other_version):
         block.cells = benchmark_formats.with_spelling(block.cells, _COLUMNS)
         is_predicted = exported_rows(block.cells)
+        has_both_stages = "us2" in block.cells
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         is_lost = _lost_together(block.cells, roles)
         table = benchmark_formats.interpret_by_roles(block, request, roles)
         table.is_predicted |= is_predicted
         table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
-        if {"kernelName2", "us"} <= set(block.cells) and _has_rivals(block.cells, roles):
+        if has_both_stages and _has_rivals(block.cells, roles):
             table.absent = "slow"  # the tuner keeps only the best pair of each block_m
         tables.append(table)
     return tables
