@@ -13,7 +13,7 @@ column_share: 0.3
 # with thousands of problems and few rivals take one network and half the steps. A table that
 # was cut to its best kernels takes twice as many networks.
 networks: 2
-network_steps: 5000
+network_steps: 1000
 
 # One fit uses this many pairs at most, as whole problems. Every problem is still scored.
 max_pairs: 1000000

@@ -89,11 +89,12 @@ _FORMATS: list[BenchmarkFormats] = [
     _OTHER_FILES,
     *(module.FORMATS for module in modules_for("timings")),
 ]
+ANY_TABLE = "table"
 _PARQUET = BenchmarkReader("parquet", parquet.recognises, parquet.read)
 _READERS = [
     _PARQUET,
     *(reader for formats in _FORMATS for reader in formats.readers),
-    BenchmarkReader("table", any_table.recognises, any_table.read),
+    BenchmarkReader(ANY_TABLE, any_table.recognises, any_table.read),
 ]
 _CACHES = [formats.cache for formats in _FORMATS if formats.cache]
 _COMPANIONS = {

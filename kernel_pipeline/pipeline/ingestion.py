@@ -2,7 +2,8 @@
 
 import time
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,11 +25,12 @@ from kernel_pipeline.runtime.errors import (
 )
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drops import Drops
+from kernel_pipeline.workspace.drops import Drops, ReadAhead
 from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
 from kernel_pipeline.workspace.workspace import Workspace
 
 _STILL_SECONDS = 0.5
+_READ_AHEAD = 1000
 Scan = dict[str, inbox.ScannedFile]
 
 
@@ -172,13 +174,15 @@ def ingest(
         reading = Work("reading", "file", is_even=False)
         ledger.uncompared = sorted({*ledger.uncompared, *by_drop})
         with drops.checkpoints(ledger) as checkpoint:
-            for drop, file_names in observer.following(reading, by_drop.items(), len(by_drop)):
+            for drop, ahead in observer.following(
+                reading, _reading_ahead(drops, [*by_drop], ledger), len(by_drop)
+            ):
                 checkpoint()
                 try:
-                    drops.update(drop, ledger)
+                    drops.update(drop, ledger, ahead)
                 except Exception as error:
                     reason = _why_it_failed(workspace, drop, error)
-                    for name in file_names:
+                    for name in by_drop[drop]:
                         stat_key = ledger.files[name].stat_key
                         ledger.unread[name] = UnreadFile(
                             stat_key=stat_key, reason=reason, try_again=True
@@ -199,6 +203,16 @@ def ingest(
     withdraw_relabelled(workspace)
     free_dated_builds(workspace)
     return batch
+
+
+def _reading_ahead(
+    drops: Drops, ids: list[str], ledger: Ledger
+) -> Iterator[tuple[str, ReadAhead | None]]:
+    for start in range(0, len(ids), _READ_AHEAD):
+        ahead = {}
+        with suppress(Exception):  # each is then read alone, and only the one at fault fails
+            ahead = drops.read_ahead(ids[start : start + _READ_AHEAD], ledger)
+        yield from ((drop, ahead.get(drop)) for drop in ids[start : start + _READ_AHEAD])
 
 
 def _take(drops: Drops, ledger: Ledger, name: str, file: inbox.ScannedFile) -> ReceivedFile:

@@ -24,6 +24,7 @@ from kernel_pipeline.timings.comparing.compare import Calls
 from kernel_pipeline.timings.comparing.record import ModelChanges
 from kernel_pipeline.timings.comparing.reference import SLOWED_IN, NewNight, first_reference
 from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.drop_tables import FEW_ROWS, DropTables
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.keys import matching_keys
 from kernel_pipeline.workspace.records import read_if_intact, write_record
@@ -130,10 +131,11 @@ class _Progress:
             write_training_set(self.reference, folder)
             pd.concat(self.best_times, ignore_index=True).to_parquet(folder / _BEST_TIMES)
 
-    def add(self, step: Step, timings: TrainingSet, calls: Calls | None) -> None:
-        drop, nights = step.drop, self.history.nights
-        night = Night(drop=drop.id, name=drop.name, time=drop.time, toolchain=drop.toolchain)
-        nights.append(night)
+    def add(self, run: list[Step], timings: TrainingSet, calls: Calls | None) -> None:
+        nights, step = self.history.nights, run[-1]
+        for drop, *_ in run:
+            night = Night(drop=drop.id, name=drop.name, time=drop.time, toolchain=drop.toolchain)
+            nights.append(night)
         if not len(timings.pairs):
             return
         is_shown = timings.timed_count > 0
@@ -153,9 +155,11 @@ class _Progress:
             self._note_what_stands(self.reference)
         elif step.is_trusted:
             self.reference = first_reference(timings)
-        shown = np.flatnonzero(is_shown & timings.about.has_times)[:_MOST_PROBLEMS]
+        shown = np.flatnonzero(is_shown & timings.about.has_times)[: _MOST_PROBLEMS * len(run)]
+        numbers = np.zeros(len(timings.problems), int)
+        numbers[timings.problem] = timings.pairs["drop"] + (len(nights) - len(run))
         columns = {"problem": timings.problems.index[shown], "ms": timings.best_ms()[shown]}
-        self.best_times.append(pd.DataFrame(columns).assign(night=len(nights) - 1))
+        self.best_times.append(pd.DataFrame(columns).assign(night=numbers[shown]))
 
     def _beginning(self, changes: ModelChanges, new: NewNight) -> int:
         """Finds the night since which these pairs have been this slow."""
@@ -187,15 +191,18 @@ def _build(inputs: HistoryInputs, observer: Observer, draft: Path) -> None:
     workload = _workload(workspace)
     progress = _Progress.resumed(inputs)
     steps = inputs.steps[len(progress.history.nights) :]
-    for step in observer.following(Work(f"comparing {key}", "drop"), steps, len(steps)):
-        if step is steps[-1]:
+    runs = _runs(inputs, steps, progress.reference, key.op_type)
+    for run in observer.following(Work(f"comparing {key}", "drop"), runs, len(runs)):
+        if run is runs[-1]:
             progress.save(inputs, draft / _RESUME)
-        device = without_profile(key.device)
-        timings = gather(workspace, key, device, [step.drop], retired, estimates=False)
+        drops = [step.drop for step in run]
+        timings = gather(
+            workspace, key, without_profile(key.device), drops, retired, estimates=False
+        )
         calls = None
         with suppress(PipelineError):  # the workload's own check reports it
             calls = calls_to(timings, workload, strict=False)
-        progress.add(step, timings, calls)
+        progress.add(run, timings, calls)
     history = progress.history
     history.inputs_digest = inputs.entry().inputs_digest
     if progress.best_times:
@@ -203,6 +210,30 @@ def _build(inputs: HistoryInputs, observer: Observer, draft: Path) -> None:
     if len(history.points) > 1:
         (draft / PICTURE_FILE).write_bytes(speed_history_image(history))
     write_record(draft / RECORD_FILE, history)
+
+
+def _runs(
+    inputs: HistoryInputs, steps: list[Step], reference: TrainingSet | None, op_type: str
+) -> list[list[Step]]:
+    """Joins neighbouring small drops that have only new problems, and so nothing to compare."""
+    if sum(step.drop.valid_rows <= FEW_ROWS for step in steps) < 3:
+        return [[step] for step in steps]
+    tables = DropTables(inputs.workspace, inputs.key, [step.drop for step in steps])
+    problems = tables.problems(op_type)
+    seen = set(reference.problems.index) if reference else set()
+    runs: list[list[Step]] = []
+    joined_under: tuple[str | None] | None = None
+    for position, step in enumerate(steps):
+        ids = problems.get(position, set())
+        is_new = step.is_trusted and 0 < step.drop.valid_rows <= FEW_ROWS and seen.isdisjoint(ids)
+        # The last stands alone, since the state before it is what a later build resumes from.
+        if is_new and joined_under == (step.drop.toolchain,) and step is not steps[-1]:
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+        joined_under = (step.drop.toolchain,) if is_new else None
+        seen |= ids
+    return runs
 
 
 def _workload(workspace: Workspace) -> list[ProblemSet]:

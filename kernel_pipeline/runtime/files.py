@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,6 +136,7 @@ def remove_abandoned_drafts(folder: Path) -> None:
                     _remove(path)
 
 
+@cache
 def _host() -> str:
     return digest(platform.node())[:8]
 

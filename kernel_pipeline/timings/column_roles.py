@@ -29,7 +29,7 @@ from kernel_pipeline.timings.frames import (
     is_text,
     kernel_table,
 )
-from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.measurements import DROP, Normalized
 from kernel_pipeline.timings.raw import RawTable
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import NEARLY_ALL
@@ -113,6 +113,7 @@ def settle_roles(names: Collection[str], tables: Iterable[Normalized]) -> dict[s
                 roles.setdefault(name, "note")
             else:
                 others = [other for other in table.problem_columns if other != name]
+                others += [DROP] * (DROP in rows)
                 if group_codes(rows, [*others, name]).max() > group_codes(rows, others).max():
                     splitting.add(name)
     return {n: "field" if role == "note" and n in splitting else role for n, role in roles.items()}

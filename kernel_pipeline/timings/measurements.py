@@ -1,11 +1,12 @@
 """The normalized table, and its parquet file."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from kernel_pipeline.timings.sidecar import Absent
 
 METADATA_KEY = b"kernel_pipeline"
 ROLES_ATTRIBUTE = "kernel_pipeline"
+DROP = "position_of_drop"
+"""An optional column, by which one table holds several drops."""
 _ROW_GROUP = 250_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
@@ -89,17 +92,7 @@ class Normalized:
             self.write_directly(draft)
 
     def write_directly(self, path: Path) -> None:
-        """Writes parquet, with the columns' roles in its metadata."""
-        table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
-        schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
-        measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
-        repeating = [name for name in schema.names if name not in measured]
-        # Without Arrow's own schema, other tools read plain strings rather than categories.
-        options = {"store_schema": False, "use_dictionary": repeating, "write_statistics": False}
-        with pq.ParquetWriter(path, schema, **options) as writer:
-            for start in range(0, table.num_rows, _ROW_GROUP):
-                writer.write_table(table.slice(start, _ROW_GROUP).cast(schema))
-            writer.add_key_value_metadata({METADATA_KEY: json.dumps(self.stored_roles())})
+        self.stored().write(path)
 
     @classmethod
     def outline(cls, path: Path) -> "Normalized":
@@ -110,24 +103,62 @@ class Normalized:
         return cls(rows, roles["problem_columns"], roles["kernel_columns"])
 
     @classmethod
-    def read(cls, path: Path, also: tuple[str, ...]) -> "Normalized":
+    def read(cls, path: Path, also: Collection[str]) -> "Normalized":
         """Reads the problem and kernel columns of a file that `write` made, and those in `also`."""
         metadata = pq.read_metadata(path)
         roles = json.loads(metadata.metadata[METADATA_KEY])
-        problem = roles["problem_columns"]
-        kernel = roles["kernel_columns"]
-        rows = read_columns(
-            path, [n for n in metadata.schema.names if n in (*problem, *kernel, *also)]
+        wanted = {*roles["problem_columns"], *roles["kernel_columns"], *also}
+        return cls.of(read_columns(path, [n for n in metadata.schema.names if n in wanted]), roles)
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, roles: dict[str, Any]) -> "Normalized":
+        return cls(rows, **{name: roles.get(name) for name in (*_ROLES, *_LATER_ROLES)})  # type: ignore[arg-type]
+
+    def stored(self) -> "StoredTable":
+        table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
+        return StoredTable(table, self.stored_roles())
+
+
+class StoredTable(NamedTuple):
+    """A normalized table as Arrow holds it. Many small ones cost far less so than in pandas."""
+
+    rows: pa.Table
+    roles: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredTable":
+        """Reads a small file that `write` made."""
+        file = pq.ParquetFile(pa.BufferReader(path.read_bytes()), pre_buffer=False)
+        roles = json.loads(file.metadata.metadata[METADATA_KEY])
+        return cls(file.read(use_threads=False).replace_schema_metadata(), roles)
+
+    def write(self, path: Path) -> None:
+        """Writes parquet, with the columns' roles in its metadata."""
+        table, schema = self.rows, _stored_schema(self.rows.schema.remove_metadata())
+        measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
+        repeating = [name for name in schema.names if name not in measured]
+        # Without Arrow's own schema, other tools read plain strings rather than categories.
+        options = {"store_schema": False, "use_dictionary": repeating, "write_statistics": False}
+        with pq.ParquetWriter(path, schema, **options) as writer:
+            for start in range(0, table.num_rows, _ROW_GROUP):
+                part = table.slice(start, _ROW_GROUP)
+                writer.write_table(part if part.schema == schema else part.cast(schema))
+            writer.add_key_value_metadata({METADATA_KEY: json.dumps(self.roles)})
+
+    def with_plain_text(self) -> "StoredTable":
+        """Decodes the categories, so that a slice does not carry all the table's words."""
+        fields = _stored_schema(self.rows.schema.remove_metadata())
+        plain = (
+            (f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type)
+            for f in fields
         )
-        return cls(
-            rows,
-            problem,
-            kernel,
-            roles["kernel_pattern"],
-            roles["lists_all_that_apply"],
-            absent=roles.get("absent"),
-            as_gemm=roles.get("as_gemm"),
-        )
+        return self._replace(rows=self.rows.cast(pa.schema(plain)))
+
+    def normalized(self, also: Collection[str]) -> Normalized:
+        """Converts the problem and kernel columns, and those in `also`."""
+        wanted = {*self.roles["problem_columns"], *self.roles["kernel_columns"], *also}
+        columns = {n: narrow_column(self.rows[n]) for n in self.rows.column_names if n in wanted}
+        return Normalized.of(pd.DataFrame(columns, copy=False), self.roles)
 
 
 def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
@@ -175,6 +206,11 @@ def _as_text(column: pd.Series) -> pd.Categorical:
     codes, values = pd.factorize(column)
     texts = pd.Categorical(pd.array([*map(value_text, values), None], dtype="str"))
     return texts.take(codes)
+
+
+@lru_cache(maxsize=16)
+def _stored_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(pa.field(field.name, _stored_type(field.type)) for field in schema)
 
 
 def _stored_type(kind: pa.DataType) -> pa.DataType:

@@ -31,7 +31,7 @@ from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.timings.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.timings.frames import first_rows, group_codes, problem_ids, typed_parameters
-from kernel_pipeline.timings.measurements import Normalized, stack
+from kernel_pipeline.timings.measurements import DROP, Normalized, stack
 from kernel_pipeline.timings.sidecar import Absent
 from kernel_pipeline.timings.speed_changes import find_changes, passes_in, with_shifts
 from kernel_pipeline.timings.superseded import current_rows, in_one_naming, void_broken_kernels
@@ -80,13 +80,12 @@ def merge(
     patterns = list[str]()
     kernels: _KernelsByIdentity = {}
     meanings: dict[int, Absent] = {}
-    unfinished: dict[int, np.ndarray] = {}
-    shortlists = []
+    shortlists: list[int] = []
     spelling: dict[str, str] = {}
     as_gemm = None
     complete = only_winners = has_times = True
     declared_kernels = 0
-    for order, drop in enumerate(drops):
+    for position, drop in enumerate(drops):
         kind = kinds(drop.rows["error"])
         counts = ~kind.isin(SILENT)
         rows = drop.rows[counts]
@@ -99,21 +98,24 @@ def merge(
         ids = problem_ids(fields, op_by_columns(key.op_type, list(fields)))
         problems.append((ids, fields.reset_index(drop=True)))
         numbers = _kernel_numbers(rows, drop, kernels)
-        measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
+        order = np.asarray(rows.get(DROP, np.full(len(rows), position)), np.int32)
+        measured = _measurements(rows, kind[counts], ids[codes], numbers, order)
+        measurements.append(measured.assign(unfinished=_is_unfinished(drop, kind)[counts]))
         has_times &= not (rows["is_valid"] & rows["latency_ms"].isna()).any()
         patterns += filter(None, [drop.kernel_pattern])
         if drop.as_gemm:
             as_gemm = drop.as_gemm
         if drop.absent == "unlikely":
-            shortlists.append(order)
-        elif rows["is_valid"].any():  # a list of failures says nothing of what else applies
+            shortlists += np.unique(order).tolist()
+        # A list of failures says nothing of what else applies.
+        elif len(timed := np.unique(order[rows["is_valid"].to_numpy(bool)])):
             complete &= drop.lists_all_that_apply
-            has_one_row_a_problem = (np.bincount(codes) == 1).mean() >= NEARLY_ALL
-            only_winners &= bool(has_one_row_a_problem and np.ptp(numbers) > 0)
+            only_winners = only_winners and all(
+                _lists_winners(codes[order == place], numbers[order == place]) for place in timed
+            )
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
             if meaning != "untried":
-                meanings[order] = meaning
-                unfinished[order] = ids[codes[_is_unfinished(drop, kind)[counts]]]
+                meanings |= dict.fromkeys(timed.tolist(), meaning)
                 declared_kernels = len(kernels)
 
     if not problems:
@@ -151,7 +153,7 @@ def merge(
     rows["kernel"] = positions[rows["kernel"]]
 
     quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
-    absent = _absent(rows, fields.index, meanings, unfinished, shortlists)
+    absent = _absent(rows, len(fields), meanings, shortlists)
     origins = pd.DataFrame({"toolchain": toolchains, "absent": absent})
     pairs = _merge_repeats(rows, len(names), quality, estimates=estimates)
     about = DatasetInfo(
@@ -177,36 +179,40 @@ def _empty(about: DatasetInfo) -> TrainingSet:
     return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)
 
 
+def _lists_winners(problem: np.ndarray, kernel: np.ndarray) -> bool:
+    counts = np.unique(problem, return_counts=True)[1]
+    return bool((counts == 1).mean() >= NEARLY_ALL and np.ptp(kernel) > 0)
+
+
 def _is_unfinished(drop: Normalized, kind: pd.Series) -> np.ndarray:
     """Masks the rows of each problem on which a kernel is listed, but was never measured."""
     is_open = (kind == NOT_MEASURED).to_numpy(bool)
     if not is_open.any():
         return is_open
-    problem = group_codes(drop.rows, drop.problem_columns)
-    pair = group_codes(drop.rows, [*drop.problem_columns, "kernel_name"])
+    fields = [*drop.problem_columns, *({DROP} & {*drop.rows})]
+    problem = group_codes(drop.rows, fields)
+    pair = group_codes(drop.rows, [*fields, "kernel_name"])
     return np.isin(problem, problem[is_open & ~np.isin(pair, pair[~is_open])])
 
 
 def _absent(
     rows: pd.DataFrame,
-    ids: pd.Index,
+    count: int,
     meanings: dict[int, Absent],
-    unfinished: dict[int, np.ndarray],
     shortlists: list[int],
 ) -> np.ndarray:
     """Returns what a missing pair means on each problem, by the newest drop that declares it.
 
     The meaning is `unlikely` only where nothing but shortlists was timed.
     """
-    absent = np.full(len(ids), "untried", object)
+    absent = np.full(count, "untried", object)
     if shortlists:
         timed = rows[np.isfinite(rows["latency_ms"])]
         is_listed = timed["drop"].isin(shortlists)
         absent[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
-    for drop, meaning in meanings.items():
-        problems = rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]
-        absent[problems] = meaning
-        absent[problems[ids.isin(unfinished[drop])[problems]]] = "untried"
+    declared = rows.loc[rows["drop"].isin(list(meanings)), ["problem", "drop", "unfinished"]]
+    newest = declared.loc[declared.groupby("problem")["drop"].idxmax()]
+    absent[newest["problem"]] = newest["drop"].map(meanings).mask(newest["unfinished"], "untried")
     return absent
 
 
@@ -214,7 +220,8 @@ def _kernel_numbers(
     rows: pd.DataFrame, drop: Normalized, kernels: _KernelsByIdentity
 ) -> np.ndarray:
     """Numbers each row's kernel. A kernel goes by the spelling that was seen last."""
-    codes = group_codes(rows, ["kernel_name", "toolchain"])
+    is_joined = DROP in rows and bool(rows[DROP].iloc[0] != rows[DROP].iloc[-1])
+    codes = group_codes(rows, ["kernel_name", "toolchain", *drop.kernel_columns * is_joined])
     distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
     numbers = []
     for parameters in distinct.astype(object).to_dict("records"):
@@ -230,7 +237,7 @@ def _kernel_numbers(
 
 
 def _measurements(
-    rows: pd.DataFrame, kind: pd.Series, ids: np.ndarray, kernel: np.ndarray, order: int
+    rows: pd.DataFrame, kind: pd.Series, ids: np.ndarray, kernel: np.ndarray, order: np.ndarray
 ) -> pd.DataFrame:
     latency = rows["latency_ms"].to_numpy()
     tflops = rows["tflops"].to_numpy()
@@ -250,7 +257,7 @@ def _measurements(
         "retiming": retiming,
         "checked": valid & checked,
         "toolchain": pd.Categorical(rows["toolchain"]),
-        "drop": np.int32(order),
+        "drop": order,
     }
     return pd.DataFrame({"problem": ids, "kernel": kernel, **columns})
 

@@ -38,6 +38,23 @@ def normalize(
     fallback_arch: str | None,
 ) -> Normalized:
     """Normalizes the tables of one file into one, with its rows in the file's order."""
+    result = normalize_rows(tables, request, settings, catalog, fallback_arch)
+    if result.absent is None and keeps_best_few(result):
+        result.absent = "slow"
+    doubtful = {name for table in tables for name in table.doubtful_columns}
+    warn_of_lone_rows(result, doubtful, request.warn)
+    result.measured_at = request.sidecar.measurement_time or tables[0].measured_at
+    return result
+
+
+def normalize_rows(
+    tables: list[RawTable],
+    request: ReadRequest,
+    settings: Settings,
+    catalog: Catalog,
+    fallback_arch: str | None,
+) -> Normalized:
+    """Does all but judge what kind of list the file is."""
     if not tables:
         raise PipelineError("it holds no measurements")
     complains = any(map(complains_of_outputs, tables))
@@ -52,11 +69,6 @@ def normalize(
     if all(table.faults.of_kind(UNREADABLE).all() for table in tables):
         first = result.rows["error"].iloc[0].removeprefix(f"{UNREADABLE}: ")
         raise PipelineError(f"no row can be read; the first: {first}")
-    if result.absent is None and keeps_best_few(result):
-        result.absent = "slow"
-    doubtful = {name for table in tables for name in table.doubtful_columns}
-    warn_of_lone_rows(result, doubtful, request.warn)
-    result.measured_at = request.sidecar.measurement_time or tables[0].measured_at
     return result
 
 

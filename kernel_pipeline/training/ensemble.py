@@ -15,11 +15,13 @@ from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Forest
 from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.training.mlp import NetworkShape, fit_networks
+from kernel_pipeline.training.mlp import NetworkShape, Schedule, fit_networks
 
 _BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05, least_discounted=0.1)
 _MAX_ANCHORS = 48
-_MIN_STEPS = 400
+_MIN_STEPS = 100
+_ROWS_PER_STEP = 8
+_ROWS_FOR_SOAP = 4000
 _OFTEN = 50
 _MANY_PROBLEMS = 2500
 _FEW_KERNELS = 24
@@ -138,9 +140,8 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         failures = beside.submit(_failures_by_kernel if by_kernel else _failures, sample, matrix)
         networks = _networks(sample, matrix, prior)
     blend = replace(_BLEND, caution=_CAUTION) if by_kernel else _BLEND
-    if len(np.unique(data.kernel)) <= _FEW_KERNELS:
-        # A few kernels are too few for the networks alone to judge a new one by.
-        blend = replace(blend, far_behind=1)
+    # A few kernels are too few for the networks alone to judge a new one by.
+    timed = np.unique(data.kernel)
     return Ensemble(
         networks=networks,
         trees=trees.result(),
@@ -149,6 +150,7 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
         blend=blend,
+        timed=timed if len(timed) <= _FEW_KERNELS else None,
     )
 
 
@@ -171,7 +173,7 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     settings = sample.settings
     rows = data.works
     log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
-    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // 4))
+    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // _ROWS_PER_STEP))
     was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
     # With so few real timings, more networks average out more of each one's guesses.
     count = settings.networks * (1 if was_cut is None else 2)
@@ -180,8 +182,12 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
         count = 1
     seeds = [settings.seed * 1000 + number for number in range(count)]
     target = log_ms - prior[rows]
+    # A small table is soon fitted by any optimizer, and plain AdamW guesses better beyond it.
+    schedule = Schedule(steps, 256, decay=0.5)
+    if len(log_ms) > _ROWS_FOR_SOAP:
+        schedule = Schedule(steps, 512, decay=0.2, rotates=True)
     return fit_networks(
-        matrix[rows], data.problem[rows], log_ms, target, steps, seeds, NetworkShape(), was_cut
+        matrix[rows], data.problem[rows], log_ms, target, schedule, seeds, NetworkShape(), was_cut
     )
 
 

@@ -19,11 +19,9 @@ from kernel_pipeline.runtime.predictors.mlp import (
     scaled_inputs,
     with_steps,
 )
+from kernel_pipeline.training import soap
 
-_BATCH_ROWS = 256
-_MAX_KERNELS_PER_PROBLEM = 16
-_RATE = 1.5e-2
-_WARM_UP_STEPS = 50
+_MAX_KERNELS_PER_PROBLEM = 8
 # Up to so many timings, tuning takes these small steps. More timings allow more, and larger ones.
 _TUNING_ROWS = 300
 _TUNING_RATE = 1.2e-3
@@ -32,10 +30,11 @@ _BOLDEST = 2.75
 _SCALING = ("step_columns", "step_thresholds", "low", "high", "mean", "scale")
 _MAX_STEP_LEVELS = 8
 _FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
-_NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
+_NOISE = 0.035  # the loss is quadratic for errors below this, and linear above
 _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
 _LEVEL_NOISE = 0.1
 _MOST_BYTES_SENT = 100e6
+_STEPS_FOR_A_WORKER = 400  # fewer take less time than its start
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,21 @@ class NetworkShape:
     hidden: tuple[int, ...] = (56, 32)
     rectified: bool = False
     """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
-    decay: float = 0.25
-    """The weight decay. A strong one keeps a network smooth across kernels that it never saw."""
 
     @property
     def gate(self) -> str:
         return "step" if self.rectified else "ramp"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_rows: int
+    decay: float
+    """The weight decay. A strong one keeps a network smooth across kernels that it never saw."""
+    rotates: bool = False
+    """SOAP in place of AdamW."""
+    rate: float = 2e-2
 
 
 def fit_networks(
@@ -56,7 +64,7 @@ def fit_networks(
     problem: np.ndarray,
     log_time: np.ndarray,
     target: np.ndarray,
-    steps: int,
+    schedule: Schedule,
     seeds: list[int],
     shape: NetworkShape,
     assumed: np.ndarray | None = None,
@@ -72,14 +80,18 @@ def fit_networks(
     target = (target - centre).astype(np.float32)
 
     # A step is many small calls, so threads would mostly wait for the GIL.
-    is_sent = can_start_workers() and inputs.nbytes <= _MOST_BYTES_SENT
+    is_sent = (
+        schedule.steps >= _STEPS_FOR_A_WORKER
+        and inputs.nbytes <= _MOST_BYTES_SENT
+        and can_start_workers()
+    )
 
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
-        batches = _batches(problem, log_time, assumed, steps, random)
+        batches = _batches(problem, log_time, assumed, schedule, random)
         first = _first_weights(inputs.shape[1], shape.hidden, random)
-        work = (first, inputs, target, batches, shape.gate, _RATE, shape.decay)
-        weights = in_worker(_adamw, *work) if is_sent else _adamw(*work)
+        work = (first, inputs, target, batches, shape.gate, schedule)
+        weights = in_worker(_descend, *work) if is_sent else _descend(*work)
         return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
 
     with one_blas_thread():
@@ -96,15 +108,16 @@ def tune_networks(
     """Nudges fitted networks toward a few new timings. The arguments are as for `fit_networks`."""
     inputs = scaled_inputs(features, networks[0].arrays)
     boldness = min(max(len(target) / _TUNING_ROWS, 1), _BOLDEST)
-    steps = round(_TUNING_STEPS * boldness**2)
-    rate = _TUNING_RATE * boldness
+    schedule = Schedule(round(_TUNING_STEPS * boldness**2), 256, 0, rate=_TUNING_RATE * boldness)
     tuned = []
     for seed, network in enumerate(networks):
         weights = {name: network.arrays[name] for name in network.arrays if name not in _SCALING}
         output = _forward(weights, inputs, network.gate)[0]
         weights["offset"] = weights["offset"] + np.median(target - output)
-        batches = _batches(problem, log_time, None, steps, np.random.default_rng(seed))
-        weights = _adamw(weights, inputs, target.astype(np.float32), batches, network.gate, rate, 0)
+        batches = _batches(problem, log_time, None, schedule, np.random.default_rng(seed))
+        weights = _descend(
+            weights, inputs, target.astype(np.float32), batches, network.gate, schedule
+        )
         tuned.append(Network(network.arrays | weights, network.gate))
     return tuned
 
@@ -123,30 +136,20 @@ def _first_weights(
     return weights
 
 
-def _adamw(
+def _descend(
     first: dict[str, np.ndarray],
     inputs: np.ndarray,
     target: np.ndarray,
     batches: np.ndarray,
     gate: str,
-    top_rate: float,
-    decay: float,
+    schedule: Schedule,
 ) -> dict[str, np.ndarray]:
-    shapes = {name: array.shape for name, array in first.items()}
-    flat = np.concatenate([array.ravel() for array in first.values()], dtype=np.float32)
-    grad, momentum, variance = np.zeros((3, len(flat)), np.float32)
-    weights = _views(flat, shapes)
-    grads = _views(grad, shapes)
-    warm_up = min(_WARM_UP_STEPS, len(batches) / 8)
-    for step, rows in enumerate(batches, 1):
+    def write_gradient(weights: soap.Arrays, grads: soap.Arrays, rows: np.ndarray) -> None:
         gradient(weights, grads, inputs.take(rows.ravel(), axis=0), target[rows], gate)
-        rate = top_rate * min(1, step / warm_up) * (1 - step / (len(batches) + 1))
-        momentum += 0.1 * (grad - momentum)
-        variance += 0.01 * (grad * grad - variance)
-        unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        flat *= 1 - rate * decay
-        flat -= rate * unbiased * momentum / (np.sqrt(variance) + 1e-8)
-    return {name: array.astype(np.float64) for name, array in weights.items()}
+
+    return soap.minimize(
+        first, write_gradient, batches, schedule.rate, schedule.decay, rotates=schedule.rotates
+    )
 
 
 def gradient(
@@ -217,7 +220,7 @@ def _batches(
     problem: np.ndarray,
     log_time: np.ndarray,
     assumed: np.ndarray | None,
-    steps: int,
+    schedule: Schedule,
     random: np.random.Generator,
 ) -> np.ndarray:
     """Draws row numbers by step, problem and kernel. Fast kernels, which decide a pick, lead."""
@@ -234,7 +237,8 @@ def _batches(
     edges = np.append(0, ends)[np.append(starts, len(problem))]
     appeal = np.minimum(counts, _MAX_KERNELS_PER_PROBLEM)
     width = max(2, round(np.average(appeal, weights=appeal)))
-    drawn = random.choice(len(starts), (steps, _BATCH_ROWS // width, 1), p=appeal / appeal.sum())
+    size = (schedule.steps, schedule.batch_rows // width, 1)
+    drawn = random.choice(len(starts), size, p=appeal / appeal.sum())
     along = (np.arange(width) + random.random(drawn.shape)) / width
     rows = np.searchsorted(ends, edges[drawn] + along * np.diff(edges)[drawn])
     return np.clip(rows, starts[drawn], (starts + counts - 1)[drawn])
@@ -262,8 +266,3 @@ def _scaling(features: np.ndarray, *, has_steps: bool) -> dict[str, np.ndarray]:
     # A rare flag has a small spread, and would otherwise swamp the other inputs.
     scale = (high > low) / np.maximum(np.maximum(spread, (high - low) / 10), 1e-6)
     return scaling | {"low": low, "high": high, "mean": mean, "scale": scale}
-
-
-def _views(flat: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    parts = np.split(flat, np.cumsum([int(np.prod(sides)) for sides in shapes.values()])[:-1])
-    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from kernel_pipeline.training.mlp import NetworkShape, fit_networks
+from kernel_pipeline.training.mlp import NetworkShape, Schedule, fit_networks
 
-_SHAPE = NetworkShape(hidden=(32, 16), rectified=True, decay=0.05)  # its teacher has no noise
-_MAX_STEPS = 8000
+_SHAPE = NetworkShape(hidden=(32, 16), rectified=True)
+_DECAY = 0.05  # its teacher has no noise
+_MAX_STEPS = 1500
 
 
 def fit_student(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, np.ndarray]:
@@ -17,9 +18,10 @@ def fit_student(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> di
     width = inputs.shape[2]
     rows = np.hstack([inputs[problem, kernel], np.eye(log_ms.shape[1])[kernel]]).astype(np.float32)
     times = log_ms[problem, kernel]
-    steps = 1 if log_ms.shape[1] == 1 else min(_MAX_STEPS, 400 + len(rows) // 8)
+    steps = 1 if log_ms.shape[1] == 1 else min(_MAX_STEPS, 100 + len(rows) // 50)
     residuals = times - prior[problem, kernel]
-    (network,) = fit_networks(rows, problem, times, residuals, steps, [0], _SHAPE)
+    schedule = Schedule(steps, 512, _DECAY, rotates=True)
+    (network,) = fit_networks(rows, problem, times, residuals, schedule, [0], _SHAPE)
     arrays = network.arrays
     first = np.column_stack([arrays["weights_0"], arrays["direct"]]) * arrays["scale"][:, None]
     bias = np.append(arrays["bias_0"], 0) - arrays["mean"] @ first

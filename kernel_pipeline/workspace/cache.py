@@ -6,6 +6,7 @@ from. Missing, stale and damaged all mean "build again". A failed build stores n
 
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 from kernel_pipeline.common.files import checksums_of, first_damaged
 from kernel_pipeline.runtime.files import draft_beside, move_over
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.records import read_if_intact, write_record
+from kernel_pipeline.workspace.records import read_if_intact, record_bytes
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
@@ -87,16 +88,35 @@ class CacheEntry:
     def record(self, names: Iterable[str]) -> None:
         """Marks files as current that the caller put in the folder itself."""
         files = checksums_of(self.folder, names)
-        write_record(self.manifest_path, Manifest(inputs_digest=self.inputs_digest, files=files))
+        # With no wait for the disk: what a crash cuts short fails its checksum, and is built again.
+        with draft_beside(self.manifest_path) as draft:
+            draft.write_bytes(record_bytes(Manifest(inputs_digest=self.inputs_digest, files=files)))
+            move_over(draft, self.manifest_path)
 
     @property
     def manifest_path(self) -> Path:
         return self.workspace.root / manifest_name(self.name)
 
-    def rebuild(self, build: Callable[[Path], object], *, keep_other_files: bool = False) -> None:
+    def add_files(self, write: Callable[[Callable[[str], Path]], object]) -> None:
+        """Like `rebuild`, but keeps the last build's other files. `write` asks for each draft."""
+        previous = self.manifest()
+        drafts: dict[str, Path] = {}
+        with ExitStack() as stack:
+
+            def draft_of(name: str) -> Path:
+                drafts[name] = stack.enter_context(draft_beside(self.folder / name))
+                return drafts[name]
+
+            write(draft_of)
+            for name, draft in drafts.items():
+                move_over(draft, self.folder / name)
+        others = previous.files.keys() - drafts.keys() if previous else set()
+        self.record(sorted([*drafts, *filter(self.has_intact, others)]))
+
+    def rebuild(self, build: Callable[[Path], object]) -> None:
         """Replaces the files one by one, and the manifest last, so that a killed build repeats.
 
-        The caller holds a lock. Files of the last build that this one lacks are removed, or kept.
+        The caller holds a lock. Files of the last build that this one lacks are removed.
         """
         previous = self.manifest()
         with draft_beside(self.manifest_path) as draft:
@@ -107,10 +127,7 @@ class CacheEntry:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 move_over(draft / name, self.folder / name)
         for name in previous.files.keys() - names if previous else ():
-            if not keep_other_files:
-                (self.folder / name).unlink(missing_ok=True)
-            elif self.has_intact(name):
-                names.append(name)
+            (self.folder / name).unlink(missing_ok=True)
         self.record(sorted(names))
 
 

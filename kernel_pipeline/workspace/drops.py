@@ -15,20 +15,28 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow.compute as pc
+
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.libraries.benchmark_files import companion_of, device_in_name, normalize_file
+from kernel_pipeline.libraries.small_files import (
+    MOST_BYTES,
+    FileTables,
+    header_of,
+    normalize_together,
+)
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable, cause_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.measurements import Normalized, read_columns
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.summary import Summary, summarize
+from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.cache import CACHE_VERSION, CacheEntry, manifest_name
 from kernel_pipeline.workspace.ledger import Drop, IngestResult, Ledger
-from kernel_pipeline.workspace.records import read_if_intact, write_record
+from kernel_pipeline.workspace.records import read_if_intact, record_bytes, write_record
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
@@ -37,6 +45,8 @@ CONTENT = "content"
 COMPANION = "companion"
 _RECORD = "drop.json"
 _CHECKPOINT_SECONDS = 0.5
+_WORTH_JOINING = 6
+ReadAhead = tuple[Drop, FileTables | None]
 
 
 @dataclass(frozen=True)
@@ -156,7 +166,7 @@ class Drops:
                 shutil.copyfile(file, draft / name)
             if not _holds(draft, original.drop):
                 raise PipelineError("it changed while it was read, and will be read again")
-            write_record(draft / _RECORD, original.drop)
+            (draft / _RECORD).write_bytes(record_bytes(original.drop))
 
     def intact_record(self, drop_id: str, ledger: Ledger) -> Drop:
         """Returns a drop's record once its copy is intact. A damaged one is restored."""
@@ -214,7 +224,10 @@ class Drops:
         return Normalized.read(self.intact_table(key, drop_id), also)
 
     def toolchains_in(self, key: str, drop_id: str) -> list[str]:
-        return list(_rows_by_toolchain([self.intact_table(key, drop_id)]))
+        counts = read_columns(self.intact_table(key, drop_id), ["toolchain"])[
+            "toolchain"
+        ].value_counts()
+        return list(counts.index[counts > 0])
 
     def intact_table(self, key: str, drop_id: str) -> Path:
         """Returns the path of a drop's table for a key, rebuilt if it is damaged."""
@@ -245,22 +258,44 @@ class Drops:
             return False
         return result.status != "ingested" or result.stat_key == self._stat_key(drop_id, result)
 
-    def update(self, drop_id: str, ledger: Ledger) -> None:
+    def update(self, drop_id: str, ledger: Ledger, ahead: ReadAhead | None = None) -> None:
         """Checks a drop's files, and normalizes it unless its tables are current."""
         result = ledger.drops[drop_id]
         if self.is_up_to_date(drop_id, result):
             return
-        record = self.intact_record(drop_id, ledger)
+        record, read = ahead or (self.intact_record(drop_id, ledger), None)
         if result.settings_digest == self.settings_digest and self._entry(drop_id).is_current():
-            self._note_tables(drop_id, result)
+            result.stat_key = self._stat_key(drop_id, result)
         else:
-            ledger.drops[drop_id] = self._normalize(record, ledger)
+            ledger.drops[drop_id] = self._normalize(record, ledger, read)
+
+    def read_ahead(self, drop_ids: Iterable[str], ledger: Ledger) -> dict[str, ReadAhead]:
+        """Normalizes together those of these new drops that are small and alike."""
+        alike: dict[object, list[Drop]] = {}
+        for drop_id in (drop for drop in drop_ids if ledger.drops[drop].status == "received"):
+            with suppress(PipelineError, OSError):  # `update` reports it
+                path = self.folder(drop_id) / CONTENT
+                if path.stat().st_size <= MOST_BYTES and (header := header_of(path.read_bytes())):
+                    drop = self.intact_record(drop_id, ledger)
+                    settings = digest(drop.sidecar.identity() | {"measured_at": None})
+                    alike.setdefault((header, settings), []).append(drop)
+        ahead: dict[str, ReadAhead] = {}
+        for drops in (drops for drops in alike.values() if len(drops) >= _WORTH_JOINING):
+            paths = [self.folder(drop.id) / CONTENT for drop in drops]
+            name, sidecar = Path(drops[0].name).name, drops[0].sidecar
+            read = normalize_together(paths, name, sidecar, self.workspace.settings, self.catalog)
+            for position, tables in read.items():
+                drop = drops[position]
+                ahead[drop.id] = drop, tables._replace(measured_at=drop.sidecar.measurement_time)
+        return ahead
 
     def _entry(self, drop_id: str) -> CacheEntry:
         """Names a drop's cache entry. Its settings are in the ledger, which has refusals too."""
         return self.workspace.cache.entry(f"drops/{drop_id}", drop_id, self.workspace.root)
 
-    def _normalize(self, drop: Drop, ledger: Ledger) -> IngestResult:
+    def _normalize(
+        self, drop: Drop, ledger: Ledger, read: FileTables | None = None
+    ) -> IngestResult:
         """Writes a drop's tables and summary, and returns the result, which may be a refusal."""
         before = ledger.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
         result = IngestResult(
@@ -276,25 +311,34 @@ class Drops:
         )
         try:
             devices = {ledger.keys[key].device for key in before.valid_rows}
-            table = self._read_keeping_devices(drop, Path(before.name).name, devices)
-            summary = summarize(table)
+            name = Path(before.name).name
+            tables, summary, measured_at = read or FileTables.of(
+                self._read_keeping_devices(drop, name, devices)
+            )
         except Unreadable:
             raise
         except PipelineError as error:
             return result.model_copy(update={"status": "refused", "reason": str(error)})
 
-        def write(draft: Path) -> None:
-            for key, part in table.by_key():
-                part.write(draft / _table_name(str(key), drop.id))
+        toolchains: Counter[str] = Counter()
+
+        def write(place: Callable[[str], Path]) -> None:
+            for key, table in tables.items():
+                table.write(place(_table_name(str(key), drop.id)))
                 ledger.keys[str(key)] = key
-                result.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
-            write_record(draft / _summary_name(drop.id), summary)
+                result.valid_rows[str(key)] = pc.sum(table.rows["is_valid"]).as_py()
+                counts = pc.value_counts(table.rows["toolchain"].drop_null()).to_pylist()
+                toolchains.update({count["values"]: count["counts"] for count in counts})
+            place(_summary_name(drop.id)).write_bytes(record_bytes(summary))
 
         # Versions may have been trained on its table for a key that it no longer feeds.
-        self._entry(drop.id).rebuild(write, keep_other_files=True)
-        result.time = (table.measured_at or drop.modified_at).astimezone(UTC)
-        result.is_dated = table.measured_at is not None
-        self._note_tables(drop.id, result)
+        self._entry(drop.id).add_files(write)
+        result.time = (measured_at or drop.modified_at).astimezone(UTC)
+        result.is_dated = measured_at is not None
+        result.toolchain = max(toolchains, key=toolchains.__getitem__, default=None)
+        paths = (self.table_path(key, drop.id) for key in result.valid_rows)
+        result.tables_digest = digest([file_hash(path) for path in paths])
+        result.stat_key = self._stat_key(drop.id, result)
         return result
 
     def _read_keeping_devices(self, drop: Drop, name: str, devices: set[str]) -> Normalized:
@@ -311,13 +355,6 @@ class Drops:
                 if set(as_before.rows["device"].unique()) == devices:
                     return as_before
         return table
-
-    def _note_tables(self, drop_id: str, result: IngestResult) -> None:
-        paths = [self.table_path(key, drop_id) for key in result.valid_rows]
-        result.tables_digest = digest([file_hash(path) for path in paths])
-        rows = _rows_by_toolchain(paths)
-        result.toolchain = max(rows, key=rows.__getitem__, default=None)
-        result.stat_key = self._stat_key(drop_id, result)
 
     def _stat_key(self, drop_id: str, result: IngestResult) -> str:
         """Returns a value that changes when any stored file of the drop does."""
@@ -366,12 +403,3 @@ def _drop_id(hashes: list[str], sidecar: Sidecar, name: str) -> str:
 def _holds(folder: Path, drop: Drop) -> bool:
     copies = [folder / name for name in (CONTENT, COMPANION) if (folder / name).is_file()]
     return _drop_id([content_hash(copy) for copy in copies], drop.sidecar, drop.name) == drop.id
-
-
-def _rows_by_toolchain(tables: list[Path]) -> Counter[str]:
-    """Counts each toolchain's rows, whether a setting or the file itself gave it."""
-    rows: Counter[str] = Counter()
-    for path in tables:
-        counts = read_columns(path, ["toolchain"])["toolchain"].value_counts()
-        rows.update(counts[counts > 0].to_dict())
-    return rows

@@ -8,17 +8,22 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.files import atomic
 
 Record = TypeVar("Record", bound=BaseModel)
 _CHECKSUM_LINE = re.compile(rb'\{\n "checksum": "([^"]*)",')
 
 
 def write_record(path: Path, record: BaseModel) -> None:
-    """Writes the record as JSON, whose first key is the checksum of all that follows it."""
-    rest = record.model_dump_json(indent=1).removeprefix("{") + "\n"
-    write_text(path, f'{{\n "checksum": "{_checksum(rest.encode())}",{rest}')
+    with atomic(path) as draft:
+        draft.write_bytes(record_bytes(record))
+
+
+def record_bytes(record: BaseModel) -> bytes:
+    """Spells the record as JSON, whose first key is the checksum of all that follows it."""
+    rest = record.model_dump_json(indent=1).removeprefix("{").encode() + b"\n"
+    return f'{{\n "checksum": "{_checksum(rest)}",'.encode() + rest
 
 
 def read_record(record_type: type[Record], path: Path) -> Record:

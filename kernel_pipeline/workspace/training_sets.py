@@ -1,6 +1,6 @@
 """Builds training sets from the drops' normalized tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,9 +12,10 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.timings.column_roles import disputed_columns, settle_roles, with_roles
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.timings.merge import BARS_KERNEL, RESULT_COLUMNS, merge
+from kernel_pipeline.timings.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import DatasetInfo, Quality, TrainingSet
+from kernel_pipeline.workspace.drop_tables import DropTables
 from kernel_pipeline.workspace.drops import COMPANION
 from kernel_pipeline.workspace.evidence import Files, timing_files
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
@@ -37,19 +38,12 @@ def gather(
     estimates: bool = True,
 ) -> TrainingSet:
     """Merges the drops' normalized tables, less the retired kernels."""
-    paths = [workspace.drops.intact_table(str(key), drop.id) for drop in drops]
+    tables = DropTables(workspace, str(key), drops)
     roles = {}
-    if settles_roles and (names := disputed_columns([Normalized.outline(path) for path in paths])):
-        roles = settle_roles(names, (Normalized.read(path, tuple(names)) for path in paths))
-
-    def read(drop: DropRef, path: Path) -> Normalized:
-        table = with_roles(Normalized.read(path, (*RESULT_COLUMNS, *roles)), roles)
-        if drop.barred_kernels:
-            table.rows[BARS_KERNEL] = table.rows["kernel_name"].isin(drop.barred_kernels)
-        return table
-
-    tables = map(read, drops, paths)
-    return merge(key, device, tables, estimates=estimates).without_kernels(retired)
+    if settles_roles and (names := disputed_columns(tables.outlines())):
+        roles = settle_roles(names, tables.read(names))
+    settled = (with_roles(table, roles) for table in tables.read((*RESULT_COLUMNS, *roles)))
+    return merge(key, device, settled, estimates=estimates).without_kernels(retired)
 
 
 def without_profile(name: str, arch: str = "unknown") -> Device:
@@ -102,7 +96,11 @@ def timing_files_of(workspace: Workspace, version: Version, model: Model) -> Fil
 
 def drops_timing_files(workspace: Workspace, version: Version, data: TrainingSet) -> Files:
     """Encodes a version's training set, with what only its drops hold."""
-    drops, also = workspace.drops, ("kernel_name", SCRATCH_COLUMN)
-    tables = (drops.read_table(version.key, drop.id, also) for drop in version.drops)
+
+    def tables() -> Iterator[Normalized]:
+        also = ("kernel_name", SCRATCH_COLUMN)
+        yield from DropTables(workspace, version.key, version.drops).read(also)
+
+    drops = workspace.drops
     companions = (drops.folder(drop.id) / COMPANION for drop in version.drops)
-    return timing_files(data, tables, filter(Path.is_file, companions))
+    return timing_files(data, tables(), filter(Path.is_file, companions))

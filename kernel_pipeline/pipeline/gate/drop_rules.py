@@ -1,5 +1,6 @@
 """The rules for a new drop, which compare it with what is known. DROP_RULES orders them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from kernel_pipeline.common.settings import PromotionSettings
 from kernel_pipeline.pipeline.gate.contest import (
@@ -25,10 +26,12 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.measurements import DROP
 from kernel_pipeline.timings.noise import LEAST_COMPANY, beyond_chance, centred
 from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.toolchains import differ_in_version
 from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.drop_tables import FEW_ROWS, DropTables
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -155,10 +158,36 @@ class Screening:
 
     def drops_to_compare(self) -> Iterator[tuple[DropRef, TrainingSet]]:
         """Yields each used drop with its timings, oldest first. A model's only drop has no peer."""
-        if len(self.trusted_drops) + len(self.used_drops) > 1:
-            for drop in self.used_drops:
-                if len((timings := self.read([drop])).pairs):
-                    yield drop, timings
+        if len(self.trusted_drops) + len(self.used_drops) < 2:
+            return
+        harmless, passed = self._too_small_to_judge(), []
+        for drop in self.used_drops:
+            if drop.id in harmless:
+                passed.append(drop)
+                continue
+            if passed:
+                self.history.add(self.read(passed))
+                passed = []
+            if len((timings := self.read([drop])).pairs):
+                yield drop, timings
+
+    def _too_small_to_judge(self) -> set[str]:
+        """Finds the drops that void no timing, and have fewer problems than any rule needs."""
+        key = self.inputs.key
+        small = [drop for drop in self.used_drops if drop.valid_rows <= FEW_ROWS]
+        tables = DropTables(self.workspace, str(key), small)
+        problems = tables.problems(key.op_type)
+        few = {position for position, ids in problems.items() if len(ids) < LEAST_COMPANY}
+        counts = Counter(problem for ids in problems.values() for problem in ids)
+        repeated = {problem for problem, count in counts.items() if count > 1}
+        repeated.update(*(data.problems.index for data in self.history.earlier))
+        failing: set[int] = set()
+        for rows in (table.rows for table in tables.read(["is_valid"])):
+            failed = rows.loc[~rows["is_valid"].to_numpy(bool), DROP]
+            timed = set(rows.loc[rows["is_valid"].to_numpy(bool), DROP])
+            # On its own new problems, a failure beside timings wipes out nothing.
+            failing |= {at for at in set(failed) if at not in timed or problems[at] & repeated}
+        return {small[position].id for position in few - failing}
 
     @cached_property
     def history(self) -> History:
@@ -292,7 +321,7 @@ def _follows_kernels(data: TrainingSet) -> bool:
     if free < 1 or unexplained == 0:
         return True
     ratio = ((ranks**2).sum() - unexplained) / (kernels - 1) / (unexplained / free)
-    return bool(stats.f.sf(ratio, kernels - 1, free) < _CHANCE)
+    return bool(special.fdtrc(kernels - 1, free, ratio) < _CHANCE)
 
 
 def lone_jump(history: History, timings: TrainingSet) -> str | None:
@@ -372,8 +401,8 @@ def _beyond_toolchain(timings: TrainingSet, gain: np.ndarray, limit: float) -> n
     shift = by_kernel.quantile(0.25)
     shift += (by_kernel.median() - shift).median()
     # Kernels that jumped would widen the spread, so it is measured on the slow side.
-    spread = min(shift.median() - shift.quantile(stats.norm.cdf(-1)), _WIDEST_SPREAD)
-    allowed = max(limit, spread * stats.norm.isf(_CHANCE_OF_A_SHIFT / len(shift)))
+    spread = min(shift.median() - shift.quantile(special.ndtr(-1)), _WIDEST_SPREAD)
+    allowed = max(limit, -spread * special.ndtri(_CHANCE_OF_A_SHIFT / len(shift)))
     explained = shift.where(shift - shift.median() <= allowed, 0)
     return gain - explained.reindex(timings.kernel).to_numpy()
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.values import value_text
@@ -45,6 +44,8 @@ def region_of(fields: Columns, moved: np.ndarray) -> str | None:
         choices *= sum(term.choices for term in terms)
     if not texts or _fit(inside, moved) < _GOOD_FIT:
         return None
+    from scipy import stats  # a slow import, which most comparisons do without
+
     hits = (inside & moved).sum()
     chance = stats.hypergeom.sf(hits - 1, len(moved), moved.sum(), inside.sum())
     return " and ".join(texts) if chance * choices < _CHANCE else None
