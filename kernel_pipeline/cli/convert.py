@@ -38,7 +38,7 @@ def convert(
     It needs no workspace.
     """
     from kernel_pipeline.pipeline.convert import convert_files
-    from kernel_pipeline.timings.summary import summarize
+    from kernel_pipeline.timings.summarize import summarize
     from kernel_pipeline.workspace.workspace import Workspace
 
     if context.args and not merge_with:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from kernel_pipeline.runtime.errors import WrongCall
 
-Part = Literal["timings", "workload", "header", "baseline"]
+Part = Literal["timings", "files", "workload", "header", "baseline"]
 WriterInput = Literal["model", "header", "few kernels", "problems", "picks"]
 """What a writer is called with. Every writer returns an `Export`.
 
@@ -201,10 +201,10 @@ _VLLM = _picks(
 
 # Readers are tried in this order.
 LIBRARIES = {
-    "triton": Library(("timings",)),
+    "triton": Library(("timings", "files")),
     "ck": Library(("timings", "header"), _CK_FORMATS),
-    "rocmlir": Library(("timings", "workload"), (_ROCMLIR,)),
-    "miopen": Library(("timings", "workload"), (_MIOPEN,)),
+    "rocmlir": Library(("timings", "files", "workload"), (_ROCMLIR,)),
+    "miopen": Library(("timings", "files", "workload"), (_MIOPEN,)),
     "aiter": Library(("timings", "workload"), (_AITER,)),
     "hipblaslt": Library(("timings", "workload"), (_HIPBLASLT, _TUNABLEOP)),
     "cutlass": Library(("timings",)),

@@ -4,7 +4,6 @@ The first reader that recognises a file reads it: parquet, then each library's i
 `LIBRARIES`, and last the one for any table.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -30,15 +29,27 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkReader,
     NoTimings,
 )
+from kernel_pipeline.libraries.file_names import (
+    caches,
+    companion_names,
+    companion_of,
+    is_cache_artifact,
+    is_passed_over,
+)
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings import any_table, parquet
 from kernel_pipeline.timings.columns import locate
-from kernel_pipeline.timings.device_resolution import sidecar_for, with_device_of_folders
 from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.timings.normalize import normalize
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.refusal import why_unknown
-from kernel_pipeline.timings.sidecar import Sidecar, is_sidecar, read_sidecars
+from kernel_pipeline.timings.sidecar import (
+    Sidecar,
+    is_sidecar,
+    read_sidecars,
+    sidecar_for,
+    with_device_of_folders,
+)
 from kernel_pipeline.timings.workbooks import as_text_file, is_workbook
 
 _ONE_PROBLEM = (
@@ -96,14 +107,7 @@ _READERS = [
     *(reader for formats in _FORMATS for reader in formats.readers),
     BenchmarkReader(ANY_TABLE, any_table.recognises, any_table.read),
 ]
-_CACHES = [formats.cache for formats in _FORMATS if formats.cache]
-_COMPANIONS = {
-    re.compile(rf"{pattern}(?:\.gz|\.bz2)?"): companion
-    for formats in _FORMATS
-    for pattern, companion in formats.companions.items()
-}
 _FRAME_NAME = "table.parquet"  # for a refusal that names a sidecar
-_UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")
 # Such a file is meant as timings, so its refusal must say what it lacks.
 _TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|xlsx)(\.gz|\.bz2)?$")
 
@@ -190,38 +194,6 @@ def file_without_timings(head: str) -> NoTimings | None:
     return next((kind for kind in kinds if re.search(kind.pattern, head)), None)
 
 
-def device_in_name(name: str) -> dict[str, str | int]:
-    """Reads the `arch` and `num_cus` that some library puts in a file's name."""
-    devices = (formats.device_in_name(name) for formats in _FORMATS if formats.device_in_name)
-    return next(filter(None, devices), {})
-
-
-def companion_names(name: str) -> list[str]:
-    """Lists the possible names of the file that is read along with this one, and is no drop."""
-    for pattern, companion in _COMPANIONS.items():
-        if match := pattern.fullmatch(name):
-            return [match.expand(companion) + suffix for suffix in ("", ".gz", ".bz2")]
-    return []
-
-
-def companion_of(path: Path) -> Path | None:
-    return next(filter(os.path.isfile, map(path.with_name, companion_names(path.name))), None)
-
-
-def is_cache_artifact(folder: str, name: str) -> bool:
-    """Whether a file only came along in a copy of a library's cache, as compiled code does."""
-    return any(
-        not name.endswith((cache.suffix, ".yaml")) and cache.entry_folder.fullmatch(folder)
-        for cache in _CACHES
-    )
-
-
-def is_passed_over(name: str) -> bool:
-    """Whether a file is hidden, or left by an editor, a browser or a copy tool while it works."""
-    is_autosave = name.startswith("#") and name.endswith("#")
-    return is_autosave or name.startswith((".", "~$")) or name.endswith(_UNFINISHED)
-
-
 def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[FolderMember]:
     """Returns a file as it is, or a folder's benchmark files with the settings that hold there."""
     if not path.is_dir():
@@ -234,7 +206,7 @@ def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[F
         sidecar = with_device_of_folders(sidecar, file.relative_to(path).parts[:-1], catalog)
         sidecar = with_device_of_folders(sidecar, [path.name], catalog)
         sidecar = sidecar_for(path.resolve(), sidecar, catalog)
-        if any(file.name.endswith(cache.suffix) for cache in _CACHES):
+        if any(file.name.endswith(cache.suffix) for cache in caches()):
             # Every entry of one kernel has the same name, and only its folder tells them apart.
             members.append(FolderMember(file, f"{file.parent.name[:10]}.{file.name}", sidecar))
         elif file.is_file() and (_TABLE.search(file.name) or _may_be_benchmark(file, sidecar)):
@@ -242,8 +214,8 @@ def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[F
         else:
             others.append(as_one_line(str(file.relative_to(path))))
     if not members:
-        caches = "".join(f", and no *{cache.suffix}, which {cache.origin}" for cache in _CACHES)
-        raise PipelineError(f"{path}: the folder has no benchmark file{caches}")
+        lacking = "".join(f", and no *{cache.suffix}, which {cache.origin}" for cache in caches())
+        raise PipelineError(f"{path}: the folder has no benchmark file{lacking}")
     if others:
         warn(f"{path}: passed over what is no benchmark file: {some_of(others)}")
     return members

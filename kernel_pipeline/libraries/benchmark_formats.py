@@ -4,7 +4,6 @@ A library's `timings` module defines `FORMATS`, a `BenchmarkFormats`. `benchmark
 them, so no other code names a library.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -53,16 +52,6 @@ class NoTimings(NamedTuple):
         return f"it is {self.what}. {self.advice.format(name=name)}"
 
 
-class CacheLayout(NamedTuple):
-    """A library's cache: a folder for each entry, with a file of timings among other files."""
-
-    suffix: str
-    """The ending of the files of timings."""
-    entry_folder: re.Pattern[str]
-    origin: str
-    """What writes the timings, as in "Triton writes under cache_results=True"."""
-
-
 @dataclass(frozen=True)
 class BenchmarkFormats:
     """All that the pipeline knows of one library's benchmark files."""
@@ -73,11 +62,6 @@ class BenchmarkFormats:
     """Tried in order on a file that no reader takes, to explain the refusal."""
     problem_lists: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The columns, of which any one identifies a list of untimed problems, by its description."""
-    companions: Mapping[str, str] = field(default_factory=dict)
-    """The name of the file that is read along with another, by the pattern of the other's name."""
-    cache: CacheLayout | None = None
-    device_in_name: Callable[[str], dict[str, str | int]] | None = None
-    """Reads `arch` and `num_cus` from a file's name."""
     exported_rows: Callable[[pd.DataFrame], np.ndarray] | None = None
     """Masks the rows that `export` wrote, in a table of any format."""
     adjust_table: Callable[[RawTable, Sidecar], None] | None = None

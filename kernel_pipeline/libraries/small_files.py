@@ -27,7 +27,8 @@ from kernel_pipeline.timings.measurements import DROP, Normalized, StoredTable
 from kernel_pipeline.timings.normalize import normalize_rows
 from kernel_pipeline.timings.raw import ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.summary import Summarizer, Summary, summarize
+from kernel_pipeline.timings.summarize import Summarizer, summarize
+from kernel_pipeline.timings.summary import Summary
 
 _PLAIN_COLUMNS = [*KEY_COLUMNS, "arch", "toolchain", "kernel_name", "latency_ms", "tflops"]
 _PLAIN_COLUMNS += ["bandwidth_gb_s", "is_valid", "error", "verified", "is_retiming", "problem_idx"]

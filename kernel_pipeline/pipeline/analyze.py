@@ -18,8 +18,7 @@ from kernel_pipeline.report.analysis_metrics import METRICS, Analyses, analyze, 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.timings.device_resolution import sidecar_for
-from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecar import Sidecar, sidecar_for
 
 _attached_gpu = cache(attached_amd_gpu)
 

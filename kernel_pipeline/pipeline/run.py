@@ -11,7 +11,8 @@ from typing import NamedTuple
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.libraries.benchmark_files import companion_of, files_of
+from kernel_pipeline.libraries.benchmark_files import files_of
+from kernel_pipeline.libraries.file_names import companion_of
 from kernel_pipeline.pipeline.corrections import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.ingestion import InboxScan
 from kernel_pipeline.pipeline.notify import send_queued

@@ -12,12 +12,8 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.libraries.benchmark_files import (
-    companion_of,
-    files_of,
-    normalize_file,
-    normalize_frame,
-)
+from kernel_pipeline.libraries.benchmark_files import files_of, normalize_file, normalize_frame
+from kernel_pipeline.libraries.file_names import companion_of
 from kernel_pipeline.measure.families.user.space import family_size
 from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -26,14 +22,14 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.column_roles import with_settled_roles
 from kernel_pipeline.timings.columns import locate
-from kernel_pipeline.timings.device_resolution import DeviceUnknown, sidecar_for
+from kernel_pipeline.timings.device_resolution import DeviceUnknown
 from kernel_pipeline.timings.faults import UNREADABLE, kinds
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
 from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecar import Sidecar, sidecar_for
 from kernel_pipeline.timings.suspects import (
     find_suspects,
     leads_in_words,

@@ -1,8 +1,6 @@
 """Decides which device each row was measured on."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, whole_numbers
 from kernel_pipeline.timings.raw import RawTable
-from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX, Sidecar, read_sidecars
+from kernel_pipeline.timings.sidecar import SIDECAR_SUFFIX, Sidecar
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 _RUNTIME = re.compile(r"(?i)^(cuda|hip|gpu)[: ]?(?=[0-9]*$)")
@@ -40,24 +38,6 @@ class DeviceConflict(PipelineError):
 
 class DeviceUnknown(PipelineError):
     """Nothing says which device the file was measured on."""
-
-
-def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
-    """Returns a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
-    return with_device_of_folders(
-        flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog
-    )
-
-
-def with_device_of_folders(sidecar: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
-    """Takes the hardware from the innermost folder that names any, if the sidecar has none."""
-    for folder in reversed(folders):
-        if catalog.find(folder):
-            sidecar = sidecar.over(Sidecar(device=folder))
-        elif catalog.with_arch(folder):
-            sidecar = sidecar.over(Sidecar(arch=folder.lower()))
-    device = catalog.meant_by(sidecar.device) if sidecar.device else None
-    return sidecar.model_copy(update={"device": device.name}) if device else sidecar
 
 
 def mark_odd_archs(table: RawTable) -> None:

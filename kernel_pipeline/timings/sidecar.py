@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from textwrap import indent
@@ -20,6 +20,7 @@ from pydantic import (
 
 from kernel_pipeline.common.as_gemm import AsGemm
 from kernel_pipeline.common.config import Pattern, Strict, checked, read_mapping
+from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.runtime.errors import PipelineError
 
 TimeUnit = Literal["s", "ms", "us", "ns", "gflops", "tflops"]
@@ -204,6 +205,24 @@ class Sidecar(Strict):
             fallback.pop("device", None)
             fallback.pop("arch", None)
         return Sidecar.model_validate(fallback | self.given())
+
+
+def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
+    """Returns a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
+    return with_device_of_folders(
+        flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog
+    )
+
+
+def with_device_of_folders(sidecar: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
+    """Takes the hardware from the innermost folder that names any, if the sidecar has none."""
+    for folder in reversed(folders):
+        if catalog.find(folder):
+            sidecar = sidecar.over(Sidecar(device=folder))
+        elif catalog.with_arch(folder):
+            sidecar = sidecar.over(Sidecar(arch=folder.lower()))
+    device = catalog.meant_by(sidecar.device) if sidecar.device else None
+    return sidecar.model_copy(update={"device": device.name}) if device else sidecar
 
 
 def _from_digits(text: str) -> datetime | None:

@@ -20,7 +20,8 @@ import pyarrow.compute as pc
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.common.streams import content_hash
-from kernel_pipeline.libraries.benchmark_files import companion_of, device_in_name, normalize_file
+from kernel_pipeline.libraries.benchmark_files import normalize_file
+from kernel_pipeline.libraries.file_names import companion_of, device_in_name
 from kernel_pipeline.libraries.small_files import (
     MOST_BYTES,
     FileTables,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.libraries.benchmark_files import (
+from kernel_pipeline.libraries.file_names import (
     companion_names,
     companion_of,
     is_cache_artifact,
@@ -19,14 +19,15 @@ from kernel_pipeline.libraries.benchmark_files import (
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.timings.device_resolution import sidecar_for, with_device_of_folders
 from kernel_pipeline.timings.sidecar import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
     Sidecar,
     is_sidecar,
     read_sidecars,
+    sidecar_for,
     sidecar_names,
+    with_device_of_folders,
 )
 from kernel_pipeline.workspace.drop_writer import write_sidecar
 from kernel_pipeline.workspace.ledger import Ledger

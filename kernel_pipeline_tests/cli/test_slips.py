@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.timings.summary import summarize
+from kernel_pipeline.timings.summarize import summarize
 from kernel_pipeline_tests.support import call, drop, normalize, timings, train_versions
 from kernel_pipeline_tests.timings.samples import FORMATS
 

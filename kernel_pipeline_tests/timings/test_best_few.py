@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernel_pipeline.timings.summary import summarize
+from kernel_pipeline.timings.summarize import summarize
 from kernel_pipeline_tests.support import normalize, two_stages
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

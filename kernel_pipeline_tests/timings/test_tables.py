@@ -14,7 +14,7 @@ import kernel_pipeline
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common import streams
 from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline.timings.summary import summarize
+from kernel_pipeline.timings.summarize import summarize
 from kernel_pipeline_tests.support import catch_up, drop, normalize, timings
 from kernel_pipeline_tests.timings.samples import csv, driver_rows
 

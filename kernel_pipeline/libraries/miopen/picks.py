@@ -14,9 +14,10 @@ import numpy as np
 
 from kernel_pipeline.common.hardware import is_rdna
 from kernel_pipeline.exporting.results import Export
-from kernel_pipeline.libraries.benchmark_files import companion_names, companion_of
+from kernel_pipeline.libraries.file_names import companion_names, companion_of
+from kernel_pipeline.libraries.miopen.files import device_in_name, toolchain_in_name
 from kernel_pipeline.libraries.miopen.scratch import Scratch
-from kernel_pipeline.libraries.miopen.timings import ENTRY, KEY, device_in_name, toolchain_in_name
+from kernel_pipeline.libraries.miopen.timings import ENTRY, KEY
 from kernel_pipeline.libraries.miopen.workload import as_command
 from kernel_pipeline.libraries.picks import (
     ModelProblems,

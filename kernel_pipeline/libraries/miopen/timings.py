@@ -15,6 +15,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     NoTimings,
 )
 from kernel_pipeline.libraries.miopen import driver_log
+from kernel_pipeline.libraries.miopen.files import device_in_name, toolchain_in_name
 from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.timings import cells
@@ -57,11 +58,6 @@ ENTRY = (
 _THREE_TYPES = re.compile(r"((?:FP|BF|INT)[0-9]+(?:x4|FNUZ)?)" * 3, re.IGNORECASE)
 _OPTIONAL = ("bias", "options", "out_dtype")
 _DIRECTIONS = {"f": "forward", "b": "bwd_data", "w": "bwd_weight"}
-_FILE_NAME = re.compile(
-    r"(?i)(?P<arch>gfx(?:1[0-9]{3}|[89][0-9][0-9a-f]))"
-    r"(?:_(?P<decimal>[0-9]{1,3})|(?P<hexadecimal>[0-9a-f]{2,3}))?(?![0-9a-z])"
-)
-_VERSION = re.compile(r"(?i)\.(?:HIP|OpenCL)\.([0-9]+)_([0-9]+)_([0-9]+)_?([\w+-]*)")
 
 
 def recognises(head: str, sidecar: Sidecar) -> bool:
@@ -96,22 +92,6 @@ def read(request: ReadRequest) -> list[RawTable]:
     table.faults.mark(times < 0, NOT_MEASURED, "a negative time is MIOpen's estimate")
     table.rows["latency_ms"] = times
     return [table]
-
-
-def device_in_name(name: str) -> dict[str, str | int]:
-    """Reads the arch and the CU count from a name such as gfx942130 or gfx1030_36."""
-    match = _FILE_NAME.match(name)
-    if match is None:
-        return {}
-    cus = int(match["decimal"] or 0) or int(match["hexadecimal"] or "0", 16)
-    return {"arch": match["arch"].lower(), **({"num_cus": cus} if cus else {})}
-
-
-def toolchain_in_name(name: str) -> str | None:
-    """Reads the build from a user find-db's name, which has it as HIP.3_5_1_a668483b."""
-    if not (match := _VERSION.search(name)):
-        return None
-    return f"MIOpen {match[1]}.{match[2]}.{match[3]}+{match[4]}".removesuffix("+")
 
 
 def problems_of_keys(keys: list[str]) -> pd.DataFrame:
@@ -214,6 +194,4 @@ FORMATS = BenchmarkFormats(
         ),
     ],
     # A find-db's companion is its perf-db.
-    companions={r"(.+)\.ufdb\.txt": r"\1.udb.txt", r"(.+)\.(?:HIP|OpenCL)\.fdb\.txt": r"\1.db.txt"},
-    device_in_name=device_in_name,
 )

@@ -347,5 +347,4 @@ FORMATS = BenchmarkFormats(
             " as --like to `export --format rocmlir`",
         )
     ],
-    companions={r"(.+)\.debug": r"\1"},
 )

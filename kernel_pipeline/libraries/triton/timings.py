@@ -11,9 +11,9 @@ from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkFormats,
     BenchmarkReader,
-    CacheLayout,
     NoTimings,
 )
+from kernel_pipeline.libraries.triton.files import SUFFIX
 from kernel_pipeline.runtime.autotune import triton_config
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.errors import PipelineError
@@ -24,10 +24,8 @@ from kernel_pipeline.timings.faults import FAILED
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import FOLDER_SIDECAR, Sidecar
 
-SUFFIX = ".autotune.json"
 _FUNCTION = re.compile(r"(?i)(\w+)\.autotune\b")
 _DTYPE = re.compile(r"(torch\.)?(bool|(b?float|u?int|complex|fp|bf)[0-9]\w*)")
-_ENTRY_FOLDER = re.compile(r"[A-Z2-7]{52}")
 
 
 class _AutotuneEntry(msgspec.Struct):
@@ -106,5 +104,4 @@ FORMATS = BenchmarkFormats(
             has_problems=False,
         )
     ],
-    cache=CacheLayout(SUFFIX, _ENTRY_FOLDER, "Triton writes under cache_results=True"),
 )
