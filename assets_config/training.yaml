@@ -3,9 +3,9 @@ folds: 5
 min_candidates: 5
 
 # XGBoost. A table of thousands of problems with few rivals takes half the trees, at twice the rate.
-trees: 160
-max_depth: 8
-learning_rate: 0.12
+trees: 80
+max_depth: 7
+learning_rate: 0.2
 row_share: 0.8
 column_share: 0.3
 

@@ -63,7 +63,7 @@ def run(
     if replace and not files:
         raise WrongCall("--replace needs the corrected file: `kernel-pipeline run FILE --replace`")
     opened = Workspace.open(workspace)
-    added, errors = add_files(opened, files or [], source, warn, replace=replace)
+    added, errors = add_files(opened, files, source, warn, replace=replace) if files else ([], [])
     for error in errors:
         tell(f"error: {error}")
 

@@ -61,10 +61,8 @@ def select(
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
     most_bytes = None if max_workspace is None else _bytes_in(max_workspace)
-    from kernel_pipeline.libraries.workloads import read_problem_sets
     from kernel_pipeline.pipeline import select as use_case
     from kernel_pipeline.pipeline.output_kinds import PICKS
-    from kernel_pipeline.problems.routing import split_by_model
     from kernel_pipeline.problems.tables import read_problem_flags
     from kernel_pipeline.report.tables import cautions
     from kernel_pipeline.runtime.files import Guard
@@ -77,6 +75,9 @@ def select(
     )
     readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
+        from kernel_pipeline.libraries.workloads import read_problem_sets
+        from kernel_pipeline.problems.routing import split_by_model
+
         sets = read_problem_sets(problems, readers.values())
         by_model, errors = split_by_model(readers, sets, warn, every_row=True)
     else:

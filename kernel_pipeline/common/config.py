@@ -23,7 +23,9 @@ SUFFIXES = (".yaml", ".yml", ".json")
 class Strict(BaseModel):
     """Settings that people write: a misspelt key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 def _compiles(pattern: str) -> str:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeVar
-
-from joblib.externals import loky
-from threadpoolctl import ThreadpoolController
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.runtime.errors import PipelineError
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,6 +32,8 @@ _to_parent: Any = None
 
 def usable_cores() -> int:
     """Counts the cores that this process may use, within its affinity and its container's quota."""
+    from joblib.externals import loky
+
     return int(loky.cpu_count())
 
 
@@ -58,8 +60,10 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 
 @lru_cache(maxsize=1)
-def _libraries(modules_loaded: int) -> ThreadpoolController:
+def _libraries(modules_loaded: int) -> "ThreadpoolController":
     """Finds the loaded libraries. That is slow, and only an import can add one."""
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController()
 
 
@@ -77,6 +81,8 @@ def on_threads(
 
 def in_worker(function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls a function in one of the processes that all threads share, and waits for it."""
+    from joblib.externals import loky
+
     with _reporting_killed_workers():
         with _pool_lock:
             pool = loky.get_reusable_executor(
@@ -95,6 +101,8 @@ class Workers:
     """Processes that divide the cores among them, and report to this one's observer."""
 
     def __init__(self, count: int) -> None:
+        from joblib.externals import loky
+
         self.count = count
         self._messages = loky.backend.get_context().SimpleQueue()
         # Work is uneven, so on a large machine the longest piece may use what the rest leave.
@@ -136,6 +144,8 @@ class Workers:
 
 @contextmanager
 def _reporting_killed_workers() -> Iterator[None]:
+    from joblib.externals import loky
+
     try:
         yield
     except loky.process_executor.TerminatedWorkerError:

@@ -1,9 +1,11 @@
 """Runs the stages' jobs for a command, in the run history that the UI shows."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import dagster as dg
@@ -14,7 +16,7 @@ from kernel_pipeline.defs.history import end_dead_runs, open_history, report_fai
 from kernel_pipeline.defs.metadata import inbox_metadata, validation_view
 from kernel_pipeline.defs.project import LATEST, PARTITION_TAG, Project
 from kernel_pipeline.defs.sync import reconcile, reconcile_checks
-from kernel_pipeline.pipeline.stages import STAGES, VALIDATE, Stage, StageTask
+from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE, Stage, StageTask
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
@@ -43,6 +45,8 @@ class JobLauncher:
         self, stage: Stage, tasks: Sequence[StageTask]
     ) -> Iterator[tuple[StageTask, str | None]]:
         """Runs a stage's job on each task, side by side where that is sooner."""
+        if stage is TRAIN:
+            _import_xgboost_alone()
         if not self._should_use_workers(len(tasks)):
             return ((task, self.execute(stage, task)) for task in tasks)
         count = min(core_count(), len(tasks))
@@ -106,9 +110,21 @@ class JobLauncher:
         return dg.execute_job(job, self.instance, config, tags)
 
 
+def _import_xgboost_alone() -> None:
+    """Leaves out its scikit-learn wrappers, which take most of its import and serve no command."""
+    if "sklearn" not in sys.modules:
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        try:
+            import_module("xgboost")
+        finally:
+            del sys.modules["sklearn"]
+
+
 def _execute_in_worker(
     project: Project, ref: Any, stage: str, key: str, observer: Observer
 ) -> str | None:
+    if stage == TRAIN.name:
+        _import_xgboost_alone()
     with open_history(project.workspace, ref) as instance:
         launcher = JobLauncher(replace(project, observer=observer), instance)
         return launcher.execute(STAGES[stage], key)

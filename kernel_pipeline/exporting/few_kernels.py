@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
@@ -82,6 +82,8 @@ class EfficiencyTable:
 
     def fewest(self, share: float) -> tuple[list[str], list[str]]:
         """Finds the fewest that keep every problem within `share`, and warns of those none can."""
+        from scipy import optimize
+
         covers = (self.efficiency >= share - 1e-12).astype(float)
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:

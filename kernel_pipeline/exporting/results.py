@@ -13,7 +13,7 @@ FolderWriter = Callable[[Path], str | None]
 """Fills a folder, and may return a remark for the summary."""
 
 
-class CurvePoint(BaseModel):
+class CurvePoint(BaseModel, defer_build=True):
     """The efficiency of the best of some kernels, on problems that had no part in choosing them."""
 
     kernels: int
@@ -33,7 +33,7 @@ class KernelChoice:
     warnings: list[str]
 
 
-class HeaderFigure(BaseModel):
+class HeaderFigure(BaseModel, defer_build=True):
     """How a header picks on problems that it was not distilled from."""
 
     problems: int

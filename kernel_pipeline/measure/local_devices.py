@@ -98,7 +98,7 @@ def find_host(catalog: Catalog) -> LocalDevice:
 
 def probe(driver: str) -> list[DeviceInfo]:
     """Asks a driver for its cards, in a child process. Raises Failure if it finds none."""
-    with WorkerProcess(WORKER) as worker:
+    with WorkerProcess(WORKER, {"OPENBLAS_NUM_THREADS": "1"}) as worker:
         return msgspec.convert(worker.ask(ListCards(driver), _PROBE_SECONDS), list[DeviceInfo])
 
 

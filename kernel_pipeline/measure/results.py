@@ -13,7 +13,7 @@ FATAL = (WRONG_RESULT, "crash", "timeout", "launch", "garbled reply")
 """A pick that fails in one of these ways fails the validation, whatever the mean."""
 
 
-class Timed(BaseModel):
+class Timed(BaseModel, defer_build=True):
     kernel: str
     latency_ms: float | None = None
     tflops: float | None = None
@@ -22,7 +22,7 @@ class Timed(BaseModel):
     failure: str | None = None
 
 
-class ProblemResult(BaseModel):
+class ProblemResult(BaseModel, defer_build=True):
     problem: str
     from_newest_drops: bool = False
     pick: Timed
@@ -51,7 +51,7 @@ class ProblemResult(BaseModel):
         return None
 
 
-class Drift(BaseModel):
+class Drift(BaseModel, defer_build=True):
     timings: int
     drifted: int
     slower: int | None = None

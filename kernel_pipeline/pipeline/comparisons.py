@@ -7,23 +7,24 @@ it again by checking the inputs, so it ends as soon as they are repaired.
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernel_pipeline.pipeline.evaluate import served_kernels
 from kernel_pipeline.pipeline.workload import workload_for, workspace_baseline
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.timings.frames import columns_of
-from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.training.evaluation_record import BASELINE, Comparison
 from kernel_pipeline.workspace.comparisons import PICTURE_FILE, comparison_entry
 from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.timings.scoring import OutOfFold
+    from kernel_pipeline.timings.training_set import TrainingSet
+    from kernel_pipeline.training.evaluation import Picks
 
 _RECORD = "comparison.json"
 _NO_FIGURES = "it has no figures on the workload or baseline"
@@ -107,6 +108,8 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
     Every version is scored on the served version's timings, so that their figures compare.
     """
     from kernel_pipeline.report.charts import evaluation_figure, png  # sensors do without it
+    from kernel_pipeline.timings.frames import columns_of
+    from kernel_pipeline.training.evaluation import Picks, Scorer
 
     assert state.served_version
     store = workspace.model(state.key)
@@ -152,13 +155,16 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
 
 def _served_picks(
     selector: Selector,
-    out_of_fold: OutOfFold,
-    data: TrainingSet,
+    out_of_fold: "OutOfFold",
+    data: "TrainingSet",
     rows: np.ndarray,
     *,
     unseen_only: bool,
-) -> Picks:
+) -> "Picks":
     """Returns the picks of `select`: on every problem, or on those that the version never saw."""
+    from kernel_pipeline.pipeline.evaluate import served_kernels
+    from kernel_pipeline.training.evaluation import Picks
+
     trained_on = data.problems.index[rows].isin(out_of_fold.problems.index)
     wanted = np.flatnonzero(~trained_on) if unseen_only else np.arange(len(rows))
     kernels = np.full(len(rows), None, object)
@@ -167,9 +173,11 @@ def _served_picks(
 
 
 def _held_out_picks(
-    selector: Selector, out_of_fold: OutOfFold, ids: np.ndarray, served: Picks
-) -> Picks:
+    selector: Selector, out_of_fold: "OutOfFold", ids: np.ndarray, served: "Picks"
+) -> "Picks":
     """Returns the out-of-fold picks, and the served ones on problems that the version never saw."""
+    from kernel_pipeline.training.evaluation import Picks
+
     names = np.array([*selector.model.kernels.names, ""], object)
     first = out_of_fold.all_picks["pick_1"].reindex(ids)
     kernels = served.kernels.copy()

@@ -9,16 +9,18 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
-from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass
@@ -145,6 +147,8 @@ def _judge_afresh(workspace: Workspace, drop: str) -> None:
 
 def note_repeats(workspace: Workspace, ledger: Ledger, new: Collection[str]) -> None:
     """Records which of the `new` drops and their namesakes repeat most of another's rows."""
+    import pandas as pd
+
     namesakes: dict[str, list[str]] = {}
     # The last that a file held before, to tell its correction from its next night.
     before = {result.name: drop for drop, result in ledger.overwritten().items()}
@@ -182,12 +186,16 @@ def timings_of(workspace: Workspace, ledger: Ledger, drop: str) -> np.ndarray:
 
 def _row_hashes(workspace: Workspace, ledger: Ledger, drop: str) -> np.ndarray:
     """Hashes each timing with its model key, kernel and problem."""
+    import pandas as pd
+
     tables = _valid_rows(workspace, ledger, drop)
     hashes = (pd.util.hash_pandas_object(rows, index=False) for rows in tables)
     return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
 
 
-def _valid_rows(workspace: Workspace, ledger: Ledger, drop: str) -> Iterator[pd.DataFrame]:
+def _valid_rows(workspace: Workspace, ledger: Ledger, drop: str) -> "Iterator[pd.DataFrame]":
+    from kernel_pipeline.timings.measurements import Normalized
+
     for key in ledger.drops[drop].valid_rows:
         names = ("kernel_name", "is_valid", "latency_ms", "tflops")
         try:

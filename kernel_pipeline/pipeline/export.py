@@ -10,20 +10,14 @@ from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.exporting import DEFAULT_WITHIN, SHORT_NAMESPACE
-from kernel_pipeline.exporting.few_kernels import EfficiencyTable, FewKernels, WorkloadEfficiencies
 from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries import Format, modules_for
-from kernel_pipeline.libraries.picks import HeldOutFigure, ModelProblems, PicksRequest
-from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.pipeline.select import read_candidates
-from kernel_pipeline.pipeline.workload import workload_for
 from kernel_pipeline.problems.problem_set import ProblemSet
-from kernel_pipeline.problems.routing import read_for_model, split_by_model
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.files import FileKind, Guard
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.workspace.evidence import Evidence
 from kernel_pipeline.workspace.exports import export_settings
 from kernel_pipeline.workspace.models import record_of
@@ -35,6 +29,11 @@ if TYPE_CHECKING:
 
     from kernel_pipeline.exporting.cpp.distillation import Distillation
     from kernel_pipeline.exporting.cpp.header import HeaderRequest
+    from kernel_pipeline.exporting.few_kernels import (
+        FewKernels,
+    )
+    from kernel_pipeline.libraries.picks import ModelProblems
+    from kernel_pipeline.timings.training_set import TrainingSet
 
 Print = Callable[[str], object]
 
@@ -66,6 +65,8 @@ class Exporter:
         """Calls the format's writer. One that takes `problems` may look into its `folder`."""
         write = form.function(form.writer)
         if problems is not None:
+            from kernel_pipeline.libraries.picks import PicksRequest
+
             top, likes = self.options.top, self.options.likes
             models = [self.answering(problems)]
             return write(PicksRequest(models, self.workspace.settings, top, likes, folder))
@@ -84,12 +85,18 @@ class Exporter:
         return Evidence(self.selector)
 
     @property
-    def timings(self) -> TrainingSet:
+    def timings(self) -> "TrainingSet":
         return self.evidence.timings
 
     @cached_property
-    def few_kernels(self) -> FewKernels:
+    def few_kernels(self) -> "FewKernels":
         """The best `top` kernels, or else the fewest that keep each problem `within`."""
+        from kernel_pipeline.exporting.few_kernels import (
+            EfficiencyTable,
+            FewKernels,
+            WorkloadEfficiencies,
+        )
+
         options = self.options
         settings = TrainingSettings.model_construct(**self.version.settings)
         measured = EfficiencyTable.measured(self.timings, self.candidates.names, settings)
@@ -136,7 +143,9 @@ class Exporter:
             next(filter(None, adapters), None),
         )
 
-    def answering(self, problems: ProblemSet) -> ModelProblems:
+    def answering(self, problems: ProblemSet) -> "ModelProblems":
+        from kernel_pipeline.libraries.picks import HeldOutFigure, ModelProblems
+
         version = self.version
         efficiency = version.figures.mean if version.figures else None
         return ModelProblems(
@@ -220,9 +229,14 @@ def _export_model(
         check_namespace(options.namespace)
     candidates = request.candidates_of(selector, workspace, warn)
     if form.input == "few kernels":
+        from kernel_pipeline.pipeline.workload import workload_for
+
         options = replace(options, workload=workload_for(workspace, selector.reader))
     exporter = Exporter(workspace, selector, candidates, options)
     if request.problems:
+        from kernel_pipeline.libraries.workloads import read_problem_sets
+        from kernel_pipeline.problems.routing import read_for_model
+
         sets = read_problem_sets(request.problems, [selector.reader])
         problems = read_for_model(selector.reader, sets, warn)
         try:
@@ -244,6 +258,10 @@ def _export_picks(
     warn: Warn,
 ) -> ExportOutcome:
     """Writes a file of picks, from those of the models that suit its library and its problems."""
+    from kernel_pipeline.libraries.picks import PicksRequest
+    from kernel_pipeline.libraries.workloads import read_problem_sets
+    from kernel_pipeline.problems.routing import split_by_model
+
     form, options = request.format, request.options
     readers = {
         key: model.reader for key, model in selectors.items() if has_kernels_for(form, model)

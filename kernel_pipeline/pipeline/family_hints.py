@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.families.user.file import (
@@ -12,7 +12,9 @@ from kernel_pipeline.measure.families.user.file import (
     read_family,
 )
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.timings.training_set import TrainingSet
+
+if TYPE_CHECKING:
+    from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def family_file(family: str, op_type: str, settings: Settings) -> FamilyFile | None:
@@ -47,7 +49,7 @@ def hints_of(file: FamilyFile | None) -> dict[str, Any]:
     return {name: value for name, value in hints.items() if value}
 
 
-def with_family_hints(data: TrainingSet, settings: Settings) -> TrainingSet:
+def with_family_hints(data: "TrainingSet", settings: Settings) -> "TrainingSet":
     """Adds what the family's file declares. That outranks any sidecar."""
     key = data.about.key
     hints = hints_of(family_file(key.family, key.op_type, settings))

@@ -33,7 +33,7 @@ _BUSY = (
 _log = logging.getLogger(__name__)
 
 
-class Notice(BaseModel):
+class Notice(BaseModel, defer_build=True):
     event: Event
     text: str
     made_at: float

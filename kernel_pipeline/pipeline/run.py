@@ -11,7 +11,6 @@ from typing import NamedTuple
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.libraries.benchmark_files import files_of
 from kernel_pipeline.libraries.file_names import companion_of
 from kernel_pipeline.pipeline.corrections import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.ingestion import InboxScan
@@ -91,6 +90,8 @@ def add_files(
     workspace: Workspace, files: list[Path], sidecar: Sidecar, warn: Warn, *, replace: bool
 ) -> AddedFiles:
     """Copies files and folders into the inbox. One that cannot be added holds up no other."""
+    from kernel_pipeline.libraries.benchmark_files import files_of
+
     added = []
     errors = []
     catalog = Catalog.load(workspace.settings)

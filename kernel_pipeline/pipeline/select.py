@@ -10,14 +10,10 @@ from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN, Scratch
-from kernel_pipeline.libraries.workloads import read_problem_sets
-from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.problems.problem_set import Cell, ProblemSet
-from kernel_pipeline.problems.routing import route
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.columns import chunks, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.model_file import ModelFile, is_model_path
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.evidence import Evidence
@@ -74,6 +70,9 @@ def load_models(
 
 def narrow_model(workspace: Workspace, part: str | None, paths: Sequence[Path]) -> str | None:
     """Narrows `part` to one key, if only one of its models suits any of the files' problems."""
+    from kernel_pipeline.libraries.workloads import read_problem_sets
+    from kernel_pipeline.problems.routing import route
+
     if is_model_path(part):
         return part
     keys = matching_keys(workspace, part)
@@ -92,6 +91,8 @@ def read_candidates(
     """Reads candidates from files or named kernel sets. The default is the model's kernels."""
     if not sources:
         return selector.choose(None)
+    from kernel_pipeline.pipeline.kernels import context_of, read_kernels
+
     key = selector.features.key
     context = context_of(key.op_type, key.dtype, key.layout, selector.features.device.arch)
     candidates = selector.choose(read_kernels(workspace, sources, context, warn, selector.proven))
@@ -220,6 +221,8 @@ def _explain(
     is_limited: bool,
 ) -> np.ndarray:
     """Returns why each pick beat the next. `is_limited` if a workspace limit removed solvers."""
+    from kernel_pipeline.runtime.explain import explanations
+
     measured = _rows_with_winners(selector, problems, candidates)
     error = _speed_error(selector)
     texts = np.array(

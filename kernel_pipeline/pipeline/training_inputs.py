@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings, TrainingSettings
@@ -19,20 +20,13 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.drop_ref import DropRef
-from kernel_pipeline.timings.faults import WRONG_RESULT, kinds
-from kernel_pipeline.timings.suspects import (
-    find_suspects,
-    note_anomalies,
-    suspects_by_results,
-    without_cleared,
-    without_suspects,
-)
-from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.ledger import drops_in_order
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.training_sets import gather, stored_training_set
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.timings.training_set import TrainingSet
 
 # Raise this to have every model trained again. A better recipe alone is no cause: users' versions
 # keep their picks until their data or settings change.
@@ -72,8 +66,10 @@ class TrainingInputs:
         is_new = self.inputs_digest != self.state.trained_on
         return is_new or self.is_damaged or self.state.needs_retraining
 
-    def merge(self, workspace: Workspace, drops: Sequence[DropRef]) -> TrainingSet:
+    def merge(self, workspace: Workspace, drops: Sequence[DropRef]) -> "TrainingSet":
         """Merges some of the model's drops, less the retired kernels."""
+        from kernel_pipeline.workspace.training_sets import gather
+
         return gather(workspace, self.key, self.device, drops, self.retired)
 
     def mark_done(self, state: ModelState) -> None:
@@ -198,15 +194,26 @@ def _kernels_in(workspace: Workspace, key: str, drop: str, tables_digest: str) -
 @lru_cache(maxsize=16384)
 def _has_wrong_results(workspace: Workspace, key: str, drop: str, tables_digest: str) -> bool:
     """Whether a drop's table reports a wrong result. `tables_digest` keys the cache."""
+    from kernel_pipeline.timings.faults import WRONG_RESULT, kinds
+
     errors = workspace.drops.read_table(key, drop, ("error",)).rows["error"]
     return bool((kinds(errors) == WRONG_RESULT).any())
 
 
-def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
+def training_set(workspace: Workspace, inputs: TrainingInputs) -> "TrainingSet":
     """Returns today's training set, without its suspects, and with its anomalies noted."""
+    from kernel_pipeline.timings.suspects import (
+        find_suspects,
+        note_anomalies,
+        suspects_by_results,
+        without_cleared,
+        without_suspects,
+    )
+    from kernel_pipeline.workspace.training_sets import stored_training_set
+
     lone_jump = workspace.settings.promotion.lone_jump
 
-    def build() -> TrainingSet:
+    def build() -> "TrainingSet":
         data = inputs.merge(workspace, inputs.drops)
         suspects = find_suspects(data, lone_jump, inputs.vouched)
         for drop in inputs.witnesses:

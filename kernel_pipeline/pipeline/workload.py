@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.libraries.workloads import read_workload
-from kernel_pipeline.pipeline.baselines import Baseline, read_baseline
-from kernel_pipeline.pipeline.select import served_models
 from kernel_pipeline.problems.problem_set import Cell, ProblemSet
 from kernel_pipeline.problems.routing import Share, part_for_model, route
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
@@ -25,6 +22,8 @@ from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from kernel_pipeline.pipeline.baselines import Baseline
 
 _ORIGIN = "workload.yaml"
 _CACHED_FILE = "problems.json"
@@ -44,6 +43,8 @@ def list_workload(
     ranked_by: Mapping[str, Selector] | None = None,
 ) -> WorkloadListing:
     """Lists the files' problems, and says which served model each kind goes to."""
+    from kernel_pipeline.libraries.workloads import read_workload
+
     problems = read_workload(sources)
     for note in problems.notes:
         warn(note)
@@ -88,8 +89,10 @@ def workload_for(workspace: Workspace, reader: ProblemReader) -> ProblemSet | No
 
 def workspace_baseline(
     workspace: Workspace, selector: Selector, warn: Warn
-) -> tuple[Baseline, list[str]]:
+) -> "tuple[Baseline, list[str]]":
     """Returns one model's baseline, and the entries of the setting that apply to the model."""
+    from kernel_pipeline.pipeline.baselines import Baseline, read_baseline
+
     baseline = Baseline()
     used_entries = []
     for entry in workspace.settings.workload.baseline:
@@ -129,6 +132,8 @@ def workload_findings(workspace: Workspace) -> list[str]:
 
 def _shares(workspace: Workspace, problems: ProblemSet, warn: Warn) -> list[Share]:
     """Returns each kind of problem with the served models that suit it, most called first."""
+    from kernel_pipeline.pipeline.select import served_models
+
     keys = [key for key, state in workspace.model_states().items() if state.served_version]
     selectors = served_models(workspace, keys, warn)
     readers = {key: selector.reader for key, selector in selectors.items()}
@@ -150,6 +155,8 @@ def _read_workload_once(workspace: Workspace, inputs_digest: str) -> ProblemSet 
     entry = workspace.cache.entry("workload", inputs_digest)
     if entry.is_current():
         return ProblemSet(**json.loads((entry.folder / _CACHED_FILE).read_bytes()))
+    from kernel_pipeline.libraries.workloads import read_workload
+
     paths = [setting_path(workspace, name) for name in workspace.settings.workload.files]
     try:
         workload = replace(read_workload(paths), origin=_ORIGIN)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from kernel_pipeline.common import limits
 from kernel_pipeline.common.progress import Warn
@@ -19,17 +19,12 @@ from kernel_pipeline.runtime.errors import NothingFits, PipelineError, WrongCall
 from kernel_pipeline.runtime.ops import CONV, GENERIC, OPS
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import known_names, locate, locate_first
-from kernel_pipeline.timings.delimited import (
-    HASHED,
-    Header,
-    check_header,
-    commented_out,
-    comments_in_words,
-    split_rows,
-    width_fault,
-)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kernel_pipeline.timings.delimited import Header
 
 _AITER_KERNEL_COLUMNS = ("libtype", "kernelId", "solidx", "splitK", "errRatio", "err_ratio")
 # Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
@@ -43,8 +38,17 @@ _EXAMPLE = '{"M": …, "N": …, "K": …}'
 _MNK = re.compile(r"\s*[xX×]\s*".join(["([0-9]+)"] * 3))
 
 
-def from_text(text: str, header: Header, fields: Collection[str] = ()) -> ProblemSet:
+def from_text(text: str, header: "Header", fields: Collection[str] = ()) -> ProblemSet:
     """Reads a delimited table, without its totals, comments and repeated headers."""
+    from kernel_pipeline.timings.delimited import (
+        HASHED,
+        check_header,
+        commented_out,
+        comments_in_words,
+        split_rows,
+        width_fault,
+    )
+
     check_header(header)
     header_line, delimiter, names = header
     _check_width(names)
@@ -100,7 +104,7 @@ def from_json(path: Path) -> ProblemSet:
     )
 
 
-def from_frame(frame: pd.DataFrame, fields: Collection[str] = (), origin: str = "") -> ProblemSet:
+def from_frame(frame: "pd.DataFrame", fields: Collection[str] = (), origin: str = "") -> ProblemSet:
     columns = {str(name): list(map(as_cell, column.tolist())) for name, column in frame.items()}
     places = [f"row {label}: " for label in frame.index]
     return with_roles(ProblemSet(columns, places, origin), fields)
@@ -191,13 +195,18 @@ def _with_plain_numbers(
 ) -> dict[str, list[Cell]]:
     """Rewrites numbers with separators or decimal commas, by the rules for tables of timings."""
     plain_columns: dict[str, list[Cell]] = {name: list(texts) for name, texts in columns.items()}
-    separated = {
-        name: pd.Series(texts, dtype="str")
+    names = [
+        name
         for name, texts in columns.items()
         if _SEPARATED.search("\n".join(texts)) and _may_be_number(name, fields)
-    }
-    if not separated:
+    ]
+    if not names:
         return plain_columns
+    import pandas as pd
+
+    from kernel_pipeline.timings import cells
+
+    separated = {name: pd.Series(columns[name], dtype="str") for name in names}
     op = OPS.get(op_type_in(columns), GENERIC)
     integers = {name for name in separated if locate(name, [*op.fields, *op.spellings])}
     if delimiter != ",":  # a file with commas between its cells has decimal points

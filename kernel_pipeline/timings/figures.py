@@ -39,7 +39,7 @@ class Note(NamedTuple):
     text: str
 
 
-class Slice(BaseModel):
+class Slice(BaseModel, defer_build=True):
     """A quarter of the problems, by FLOPs or, with no FLOP count, by the oracle's time."""
 
     unit: str
@@ -49,7 +49,7 @@ class Slice(BaseModel):
     mean: float
 
 
-class Metrics(BaseModel):
+class Metrics(BaseModel, defer_build=True):
     problems: int
     unscored: int = 0
     """Further held-out problems, whose pick has no result."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 
 from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.timings.noise import (
@@ -218,6 +217,8 @@ def _shifts(
     data: TrainingSet, log_ms: np.ndarray, points: np.ndarray, new: np.ndarray, old: np.ndarray
 ) -> np.ndarray:
     """Returns each kernel's clear slowdown beside the other kernels, in log time, or 0."""
+    from scipy.spatial.distance import cdist
+
     slowdown = np.zeros(len(data.kernels))
     distance = cdist(points[new], points[old])
     nearest = np.argsort(distance, axis=1)[:, :_NEIGHBOURS]

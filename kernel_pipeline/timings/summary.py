@@ -6,7 +6,7 @@ from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.sidecar import Absent
 
 
-class BestKernel(BaseModel):
+class BestKernel(BaseModel, defer_build=True):
     problem: str
     kernel: str
     latency_ms: float | None
@@ -15,7 +15,7 @@ class BestKernel(BaseModel):
     """The problem's direction, type and so on, where the file has several."""
 
 
-class Summary(BaseModel):
+class Summary(BaseModel, defer_build=True):
     format: str
     rows: int
     valid_rows: int

@@ -24,7 +24,7 @@ CUT_SLOWDOWN = 1.15
 NEARLY_ALL = 0.9
 
 
-class Quality(BaseModel):
+class Quality(BaseModel, defer_build=True):
     """What merging did to the rows, and what a person should look at."""
 
     rows: int = 0
@@ -115,7 +115,7 @@ class Quality(BaseModel):
         ]
 
 
-class DatasetInfo(BaseModel):
+class DatasetInfo(BaseModel, defer_build=True):
     key: ModelKey
     device: Device
     kernel_patterns: list[str] = []

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
-from sklearn.neighbors import NearestNeighbors
+from scipy.spatial import KDTree
 
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
@@ -239,9 +239,10 @@ def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: PairGrid) -> Assessment:
     scorable = grid.data.scorable(fold.trainer.settings.min_candidates)
     if len(known := np.flatnonzero(~fold.held_out & scorable)):
         # The runtime's own search compares every two problems, which is too slow for so many.
-        index = NearestNeighbors(n_neighbors=1).fit(problem_points(pairs, known))
-        nearest = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
-        latency = PairGrid(grid.data, known[nearest[:, 0]]).recorded_ms()
+        _, nearest = KDTree(problem_points(pairs, known)).query(
+            problem_points(pairs, grid.problems)
+        )
+        latency = PairGrid(grid.data, known[nearest]).recorded_ms()
         best = np.fmin.reduce(latency, axis=1, keepdims=True)
         cost = np.where(np.isfinite(latency), -best / latency, cost)
     return Assessment(cost.ravel(), {})

@@ -6,7 +6,7 @@ BASELINE = "baseline"
 ORACLE = "oracle"
 
 
-class Regression(BaseModel):
+class Regression(BaseModel, defer_build=True):
     """A problem on which a pick is slower than the one that it is set against."""
 
     problem: str
@@ -20,13 +20,13 @@ class Regression(BaseModel):
     """The time lost over all calls."""
 
 
-class Untimed(BaseModel):
+class Untimed(BaseModel, defer_build=True):
     problem: str
     kernel: str | None
     """None if a baseline names none."""
 
 
-class Result(BaseModel):
+class Result(BaseModel, defer_build=True):
     """One version's picks, or the header's, or the baseline's."""
 
     name: str
@@ -66,7 +66,7 @@ class Result(BaseModel):
         return self.oracle_ms / self.total_ms if self.total_ms else None
 
 
-class Scores(BaseModel):
+class Scores(BaseModel, defer_build=True):
     problems: int
     oracle_ms: float
     results: list[Result]
@@ -88,7 +88,7 @@ class EvaluationRecord(Scores):
     """Each model's own, where this is the total of several."""
 
 
-class Comparison(BaseModel):
+class Comparison(BaseModel, defer_build=True):
     """A model's versions on the workspace's workload, and against its baseline."""
 
     inputs_digest: str

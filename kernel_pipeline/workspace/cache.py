@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 CACHE_VERSION = 2
 
 
-class Manifest(BaseModel):
+class Manifest(BaseModel, defer_build=True):
     inputs_digest: str
     files: dict[str, str]
     """Each file's checksum, by its path within the entry's folder."""

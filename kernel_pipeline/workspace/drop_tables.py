@@ -32,7 +32,7 @@ _MOST_JOINED = 2000
 _INDEX = "index.json"
 
 
-class _Index(BaseModel):
+class _Index(BaseModel, defer_build=True):
     spans: dict[str, tuple[int, int, int]]
     """Each table's file in the pack, first row and length, by its drop and its digest."""
 

@@ -15,23 +15,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow.compute as pc
-
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.common.streams import content_hash
-from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.libraries.file_names import companion_of, device_in_name
-from kernel_pipeline.libraries.small_files import (
-    MOST_BYTES,
-    FileTables,
-    header_of,
-    normalize_together,
-)
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable, cause_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.timings.measurements import Normalized, read_columns
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
@@ -40,6 +30,8 @@ from kernel_pipeline.workspace.ledger import Drop, IngestResult, Ledger
 from kernel_pipeline.workspace.records import read_if_intact, record_bytes, write_record
 
 if TYPE_CHECKING:
+    from kernel_pipeline.libraries.small_files import FileTables
+    from kernel_pipeline.timings.measurements import Normalized
     from kernel_pipeline.workspace.workspace import Workspace
 
 CONTENT = "content"
@@ -47,7 +39,7 @@ COMPANION = "companion"
 _RECORD = "drop.json"
 _CHECKPOINT_SECONDS = 0.5
 _WORTH_JOINING = 6
-ReadAhead = tuple[Drop, FileTables | None]
+ReadAhead = tuple[Drop, "FileTables | None"]
 
 
 @dataclass(frozen=True)
@@ -220,11 +212,15 @@ class Drops:
     def table_path(self, key: str, drop_id: str) -> Path:
         return self.workspace.root / _table_name(key, drop_id)
 
-    def read_table(self, key: str, drop_id: str, also: tuple[str, ...]) -> Normalized:
+    def read_table(self, key: str, drop_id: str, also: tuple[str, ...]) -> "Normalized":
         """Reads a drop's problem and kernel columns for a key, and those in `also`."""
+        from kernel_pipeline.timings.measurements import Normalized
+
         return Normalized.read(self.intact_table(key, drop_id), also)
 
     def toolchains_in(self, key: str, drop_id: str) -> list[str]:
+        from kernel_pipeline.timings.measurements import read_columns
+
         counts = read_columns(self.intact_table(key, drop_id), ["toolchain"])[
             "toolchain"
         ].value_counts()
@@ -272,6 +268,8 @@ class Drops:
 
     def read_ahead(self, drop_ids: Iterable[str], ledger: Ledger) -> dict[str, ReadAhead]:
         """Normalizes together those of these new drops that are small and alike."""
+        from kernel_pipeline.libraries.small_files import MOST_BYTES, header_of, normalize_together
+
         alike: dict[object, list[Drop]] = {}
         for drop_id in (drop for drop in drop_ids if ledger.drops[drop].status == "received"):
             with suppress(PipelineError, OSError):  # `update` reports it
@@ -295,9 +293,13 @@ class Drops:
         return self.workspace.cache.entry(f"drops/{drop_id}", drop_id, self.workspace.root)
 
     def _normalize(
-        self, drop: Drop, ledger: Ledger, read: FileTables | None = None
+        self, drop: Drop, ledger: Ledger, read: "FileTables | None" = None
     ) -> IngestResult:
         """Writes a drop's tables and summary, and returns the result, which may be a refusal."""
+        import pyarrow.compute as pc
+
+        from kernel_pipeline.libraries.small_files import FileTables
+
         before = ledger.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
         result = IngestResult(
             name=before.name,
@@ -342,8 +344,10 @@ class Drops:
         result.stat_key = self._stat_key(drop.id, result)
         return result
 
-    def _read_keeping_devices(self, drop: Drop, name: str, devices: set[str]) -> Normalized:
+    def _read_keeping_devices(self, drop: Drop, name: str, devices: set[str]) -> "Normalized":
         """Normalizes a drop. A part that was listed later does not take it from `devices`."""
+        from kernel_pipeline.libraries.benchmark_files import normalize_file
+
         folder = self.folder(drop.id)
         settings = self.workspace.settings
         catalog = Catalog.load(settings)

@@ -70,7 +70,7 @@ class ExportSettings(Strict):
         return self.like.get(form) if isinstance(self.like, dict) else self.like
 
 
-class ExportRecord(BaseModel):
+class ExportRecord(BaseModel, defer_build=True):
     version: int
     inputs_digest: str = ""
     options: dict[str, str | float | None] = {}
@@ -89,7 +89,7 @@ class ExportRecord(BaseModel):
     """No complete set could take this one's place, so its files are of earlier inputs."""
 
 
-class FailedExport(BaseModel):
+class FailedExport(BaseModel, defer_build=True):
     """The last failure, for `status` to show. It never stands in for an export."""
 
     inputs_digest: str

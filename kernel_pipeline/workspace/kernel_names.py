@@ -29,7 +29,7 @@ from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 
-class NameClaims(BaseModel):
+class NameClaims(BaseModel, defer_build=True):
     """The claims to one function name, dtype and device. Copies of a checkout share a name."""
 
     claims: list[NameClaim] = []

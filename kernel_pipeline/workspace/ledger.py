@@ -11,7 +11,7 @@ from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.sidecar import Sidecar, Writer
 
 
-class Drop(BaseModel):
+class Drop(BaseModel, defer_build=True):
     """One benchmark file, known by its content and its settings."""
 
     id: str
@@ -21,7 +21,7 @@ class Drop(BaseModel):
     modified_at: datetime
 
 
-class IngestResult(BaseModel):
+class IngestResult(BaseModel, defer_build=True):
     """What came of ingesting a drop. It can be worked out again from the drop."""
 
     name: str
@@ -51,14 +51,14 @@ class IngestResult(BaseModel):
     """The drops of the same name and device, most of whose rows it has too."""
 
 
-class InboxFile(BaseModel):
+class InboxFile(BaseModel, defer_build=True):
     stat_key: str
     drop: str
     is_replaced: bool = False
     """It no longer counts, but lies behind a link, and so is not ours to delete."""
 
 
-class UnreadFile(BaseModel):
+class UnreadFile(BaseModel, defer_build=True):
     """Why something in the inbox could not be read. What it held before still counts."""
 
     stat_key: str
@@ -67,7 +67,7 @@ class UnreadFile(BaseModel):
     """The cause is not in the file, so it may pass although the file stays the same."""
 
 
-class Ledger(BaseModel):
+class Ledger(BaseModel, defer_build=True):
     files: dict[str, InboxFile] = {}
     drops: dict[str, IngestResult] = {}
     keys: dict[str, ModelKey] = {}

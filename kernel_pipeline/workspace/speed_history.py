@@ -20,7 +20,7 @@ RECORD_FILE = "history.json"
 PICTURE_FILE = "history.png"
 
 
-class Night(BaseModel):
+class Night(BaseModel, defer_build=True):
     """One drop, beside the times before it."""
 
     drop: str
@@ -42,7 +42,7 @@ class Night(BaseModel):
         return self.standing_pairs > 0
 
 
-class Point(BaseModel):
+class Point(BaseModel, defer_build=True):
     """The geometric mean of one night's best times."""
 
     name: str
@@ -52,7 +52,7 @@ class Point(BaseModel):
     is_slow: bool
 
 
-class SpeedHistory(BaseModel):
+class SpeedHistory(BaseModel, defer_build=True):
     inputs_digest: str = ""
     limit: float
     nights: list[Night] = []

@@ -12,7 +12,7 @@ Decider = Literal["gate", "validation", "person"]
 NOTHING_VALID = "no valid timing is left: each kernel failed, gave wrong results, or is retired"
 
 
-class Decision(BaseModel):
+class Decision(BaseModel, defer_build=True):
     time: datetime
     action: Action
     version: int | None
@@ -26,21 +26,21 @@ class Decision(BaseModel):
         return f"{action}{f' version {self.version}' if self.version else ''}: {self.reason}"
 
 
-class Contradiction(BaseModel):
+class Contradiction(BaseModel, defer_build=True):
     """Newer timings put a version's picks below the pass mark."""
 
     time: datetime
     efficiency: float
 
 
-class Acceptance(BaseModel):
+class Acceptance(BaseModel, defer_build=True):
     """A person has accepted that a drop is slower."""
 
     time: datetime
     reason: str
 
 
-class ModelState(BaseModel):
+class ModelState(BaseModel, defer_build=True):
     """One model's decisions. It is one file, so a decision and its effects land together."""
 
     key: str

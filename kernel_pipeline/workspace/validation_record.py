@@ -20,7 +20,7 @@ from kernel_pipeline.runtime.plurals import counted
 Sample = Literal["held_out", "training", "fresh"]
 
 
-class Validation(BaseModel):
+class Validation(BaseModel, defer_build=True):
     key: str
     version: int
     time: datetime

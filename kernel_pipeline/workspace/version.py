@@ -27,7 +27,7 @@ class ParentModel(BaseModel, frozen=True):
     """Its part of each predicted log time."""
 
 
-class Version(BaseModel):
+class Version(BaseModel, defer_build=True):
     key: str
     model_key: ModelKey | None = None
     """The parts of `key`. They are not known of every pruned version."""

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.exporting.cpp.features import HeaderEncoder
 from kernel_pipeline.exporting.cpp.student import (
@@ -283,6 +282,8 @@ def _teacher_times(
 
 def _failure_tree(inputs: np.ndarray, fails: np.ndarray) -> Branch:
     """Fits a tree to the failures. To miss one is worse than to pass over a kernel that works."""
+    from sklearn.tree import DecisionTreeClassifier
+
     weights = np.where(fails, 4.0, 1.0)
     fitted = DecisionTreeClassifier(max_leaf_nodes=48, random_state=0).fit(inputs, fails, weights)
     tree = fitted.tree_

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 _OF_A_FAILURE = 1e9  # a ratio
 
 
-class BestTimes(BaseModel):
+class BestTimes(BaseModel, defer_build=True):
     """The change of each problem's fastest kernel, over all problems."""
 
     ratio: float
@@ -26,7 +26,7 @@ class BestTimes(BaseModel):
         return _is_over(self.ratio, limit) and (self.interval is None or self.interval[0] > 1)
 
 
-class Shift(BaseModel):
+class Shift(BaseModel, defer_build=True):
     """A change that noise does not explain."""
 
     ratio: float
@@ -48,7 +48,7 @@ class KernelShift(Shift):
     """The problems on which it was the fastest, in the old timings."""
 
 
-class Failing(BaseModel):
+class Failing(BaseModel, defer_build=True):
     """A kernel that no longer runs, or is no longer right, on some problems."""
 
     kernel: str
@@ -65,7 +65,7 @@ class Failing(BaseModel):
         return bool(self.wins or self.unsolved)
 
 
-class OneSide(BaseModel):
+class OneSide(BaseModel, defer_build=True):
     """What only one side has."""
 
     problems: int
@@ -74,7 +74,7 @@ class OneSide(BaseModel):
     """All its pairs that the other side lacks, with those of these problems and kernels."""
 
 
-class ProblemChange(BaseModel):
+class ProblemChange(BaseModel, defer_build=True):
     problem: str
     ratio: float
     old_kernel: str
@@ -85,7 +85,7 @@ class ProblemChange(BaseModel):
     """False if one timing alone shows it, so that it may be a spike."""
 
 
-class ModelChanges(BaseModel):
+class ModelChanges(BaseModel, defer_build=True):
     key: str
     problems: int
     """Those with a time on both sides."""
@@ -133,7 +133,7 @@ class ModelChanges(BaseModel):
         }
 
 
-class Total(BaseModel):
+class Total(BaseModel, defer_build=True):
     """A workload's time over all models."""
 
     ratio: float
@@ -141,7 +141,7 @@ class Total(BaseModel):
     new_ms: float
 
 
-class Changes(BaseModel):
+class Changes(BaseModel, defer_build=True):
     old: str
     new: str
     models: list[ModelChanges]

@@ -28,7 +28,7 @@ FORMAT_FILE = "workspace.json"
 _COMMITTED = ".migration"
 
 
-class _FormatFile(BaseModel):
+class _FormatFile(BaseModel, defer_build=True):
     """The one record with no checksum, so that every release can read it."""
 
     format: int

@@ -14,7 +14,6 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.libraries.ck.building.builder import build_kernels
 from kernel_pipeline.libraries.ck.building.checkout import BUDGET_VARIABLE, WORKERS, Checkout
 from kernel_pipeline.measure.builds import BUILDING
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
@@ -95,6 +94,8 @@ class CkFamily(MeasurableFamily):
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
+        from kernel_pipeline.libraries.ck.building.builder import build_kernels
+
         if not is_amd(device.arch):
             raise PipelineError(f"CK builds for AMD GPUs, and {device.name} is none")
         # The budgets of one Stream-K kernel share its library.
