@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kernel_pipeline.cli import import_with_one_blas_thread
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, tell, warn
@@ -163,5 +164,6 @@ def _launcher_module() -> ModuleType:
     """Imports Dagster, and keeps the garbage collector from walking its modules again and again."""
     from kernel_pipeline.defs import launcher
 
+    import_with_one_blas_thread("scipy.special")
     gc.freeze()
     return launcher

@@ -1,5 +1,6 @@
 """Escapes text for terminals and spreadsheets, and formats numbers for messages."""
 
+import base64
 import csv
 import io
 import os
@@ -105,3 +106,7 @@ def milliseconds(value: float) -> str:
 def is_figure(column: Iterable[str]) -> bool:
     """Returns whether a table's column is of figures, and so is set to the right."""
     return all(re.fullmatch(r"(at most )?[-+–0-9.,%e×*]*", cell) for cell in column)
+
+
+def data_url(image: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(image).decode()}"

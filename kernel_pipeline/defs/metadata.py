@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from kernel_pipeline.common.text import efficiency_text, exact_percent, percent
+from kernel_pipeline.common.text import data_url, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
@@ -485,7 +485,6 @@ def as_markdown(message: str) -> str:
 
 def _images(title: str, pictures: Mapping[str, bytes]) -> dict[str, dg.MetadataValue]:
     """Shows pictures inside Markdown, since Dagster has no image type."""
-    from kernel_pipeline.report.charts import data_url  # matplotlib is slow to import
 
     parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]
     return {title: dg.MetadataValue.md("\n\n".join(parts))} if parts else {}

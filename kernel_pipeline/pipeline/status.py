@@ -10,6 +10,7 @@ from kernel_pipeline.pipeline.comparisons import read_comparison, update_compari
 from kernel_pipeline.pipeline.workload import workload_findings, workspace_workload
 from kernel_pipeline.report.status import Backlog, status_fields
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
+from kernel_pipeline.timings.figures import has_figure
 from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.version import Version
@@ -86,6 +87,9 @@ def update_report(workspace: Workspace) -> Path:
 def cached_charts(model: ModelSnapshot, version: Version) -> dict[str, bytes]:
     """Returns an intact version's charts as PNG, by name. They are drawn only once."""
 
+    if not version.figures:
+        return {}
+
     def draw(folder: Path) -> None:
         from kernel_pipeline.report.charts import version_charts
 
@@ -106,10 +110,11 @@ def update_analysis(
     analysis = analyze_training_set(data)
 
     def write(folder: Path) -> None:
-        from kernel_pipeline.report.analysis_plots import draw_plots
+        if has_figure(len(analysis.rows)):  # a few points show nothing
+            from kernel_pipeline.report.analysis_plots import draw_plots
 
-        for name, image in draw_plots(analysis, "all").items():
-            (folder / name).write_bytes(image)
+            for name, image in draw_plots(analysis, "all").items():
+                (folder / name).write_bytes(image)
         text = metrics_text({("training set", str(analysis.key)): analysis})
         (folder / "metrics.csv").write_text(text, encoding="utf-8")
 

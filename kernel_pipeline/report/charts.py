@@ -3,7 +3,6 @@
 No window is opened, and no text is taken for a formula.
 """
 
-import base64
 import io
 import os
 import warnings
@@ -180,10 +179,8 @@ def _position(
     return x, y
 
 
-def history_image(versions: list[Version]) -> bytes | None:
+def history_image(versions: list[Version]) -> bytes:
     scored = {version.number: version.figures for version in versions if version.figures}
-    if len(scored) < 2:
-        return None
     page, axes = _canvas()
     axes.plot(
         list(scored), [figures.mean for figures in scored.values()], "o-", color=BLUE, label="mean"
@@ -293,12 +290,13 @@ def png(page: Figure) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        page.savefig(image, format="png", metadata={"Software": "kernel-pipeline"})
+        page.savefig(
+            image,
+            format="png",
+            metadata={"Software": "kernel-pipeline"},
+            pil_kwargs={"compress_level": 2},
+        )
     return image.getvalue()
-
-
-def data_url(image: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(image).decode()}"
 
 
 def _canvas(height: float = 3.3) -> tuple[Figure, Axes]:

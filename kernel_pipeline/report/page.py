@@ -9,12 +9,19 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from kernel_pipeline.common.text import efficiency_text, figure, is_figure, milliseconds, percent
+from kernel_pipeline.common.text import (
+    data_url,
+    efficiency_text,
+    figure,
+    is_figure,
+    milliseconds,
+    percent,
+)
 from kernel_pipeline.report import changes, status, tables
-from kernel_pipeline.report.charts import data_url, history_image, search_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.timings.sidecar import SearchCurve
 from kernel_pipeline.training.evaluation_record import Result
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.version import Version
@@ -110,12 +117,26 @@ def _total_saving(models: list[ModelSnapshot]) -> str | None:
     return " ".join(lines) or None
 
 
+def _history_image(versions: list[Version]) -> bytes | None:
+    if sum(bool(version.figures) for version in versions) < 2:
+        return None
+    from kernel_pipeline.report.charts import history_image  # a slow import
+
+    return history_image(versions)
+
+
+def _search_image(curve: SearchCurve) -> bytes:
+    from kernel_pipeline.report.charts import search_image  # a slow import
+
+    return search_image(curve)
+
+
 def _section(model: ModelSnapshot, charts: Mapping[str, bytes]) -> _Section:
     section = _Section(model)
     numbers = range(1, model.state.latest + 1)[-_MAX_ROWS:]
     versions = [version for number in numbers if (version := model.version_record(number))]
     section.rows["history"] = _history_rows(model, versions)
-    images = {"history": history_image(versions), "speed": model.read_speed_image(), **charts}
+    images = {"history": _history_image(versions), "speed": model.read_speed_image(), **charts}
     nights = changes.night_rows(model)
     notable = [
         row for row in nights[_NEWEST_NIGHTS:] if row["past the limit"].startswith("accepted")
@@ -136,7 +157,7 @@ def _section(model: ModelSnapshot, charts: Mapping[str, bytes]) -> _Section:
         }
         curves = model.snapshot.read_search_curves(version)
         searches = zip(("search", "earlier search"), curves, strict=False)
-        images |= {name: search_image(curve) for name, curve in searches}
+        images |= {name: _search_image(curve) for name, curve in searches}
         if model.verdict and model.verdict.problems:
             section.rows["validation"] = tables.validation_rows(model.verdict)
             section.validation_remarks = tables.validation_remarks(model.verdict)

@@ -1,6 +1,6 @@
 """Fits the ensemble: networks for the log time, and XGBoost for efficiency and for failures."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,15 +15,14 @@ from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Forest
 from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.training.mlp import NetworkShape, Schedule, fit_networks
+from kernel_pipeline.training.mlp import SMALL_TABLE, NetworkShape, Schedule, fit_networks
 
 _BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05, least_discounted=0.1)
 _MAX_ANCHORS = 48
-_MIN_STEPS = 100
+_MIN_STEPS = 200
 _ROWS_PER_STEP = 8
-_ROWS_FOR_SOAP = 4000
 _OFTEN = 50
-_MANY_PROBLEMS = 2500
+_MANY_PROBLEMS = 1500
 _FEW_KERNELS = 24
 _ROWS_FOR_BINS = 5000
 _SLOW_ROWS_KEPT = 0.2
@@ -138,6 +137,8 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
     with ThreadPoolExecutor(1) as beside:
         trees = beside.submit(fit_trees, sample, matrix)
         failures = beside.submit(_failures_by_kernel if by_kernel else _failures, sample, matrix)
+        if len(matrix) <= SMALL_TABLE:
+            wait([trees, failures])  # they would only take turns at the GIL
         networks = _networks(sample, matrix, prior)
     blend = replace(_BLEND, caution=_CAUTION) if by_kernel else _BLEND
     # A few kernels are too few for the networks alone to judge a new one by.
@@ -183,8 +184,8 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     seeds = [settings.seed * 1000 + number for number in range(count)]
     target = log_ms - prior[rows]
     # A small table is soon fitted by any optimizer, and plain AdamW guesses better beyond it.
-    schedule = Schedule(steps, 256, decay=0.5)
-    if len(log_ms) > _ROWS_FOR_SOAP:
+    schedule = Schedule(min(steps, _MIN_STEPS), 256, decay=0.7, rate=0.03)
+    if len(log_ms) > SMALL_TABLE:
         schedule = Schedule(steps, 512, decay=0.2, rotates=True)
     return fit_networks(
         matrix[rows], data.problem[rows], log_ms, target, schedule, seeds, NetworkShape(), was_cut
@@ -204,7 +205,7 @@ def fit_trees(
         rows &= (sample.efficiency > 0.5) | sampled
     if not rows.any():
         return None
-    stride = 2 if _is_easy(sample.data) else 1
+    stride = 2 if _is_easy(sample.data) or len(matrix) <= SMALL_TABLE else 1
     options = {
         "max_depth": settings.max_depth,
         "eta": min(stride * settings.learning_rate, 1),

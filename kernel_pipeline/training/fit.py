@@ -24,6 +24,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.constraints import learn_constraints
 from kernel_pipeline.training.ensemble import TrainingSample, fit_ensemble
 from kernel_pipeline.training.features import features_for
+from kernel_pipeline.training.mlp import SMALL_TABLE
 from kernel_pipeline.training.warm_start import (
     BlindSources,
     RelatedVersion,
@@ -148,6 +149,7 @@ def in_parallel(
     """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
     with one_blas_thread():
         most = max(1, core_count() * _PAIRS_PER_CORE // max(len(data.pairs), 1))
+        most = most if len(data.pairs) > SMALL_TABLE else 1
         yield from on_threads(function, items, most)
 
 

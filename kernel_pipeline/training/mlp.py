@@ -34,7 +34,8 @@ _NOISE = 0.035  # the loss is quadratic for errors below this, and linear above
 _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
 _LEVEL_NOISE = 0.1
 _MOST_BYTES_SENT = 100e6
-_STEPS_FOR_A_WORKER = 400  # fewer take less time than its start
+SMALL_TABLE = 4000
+"""Up to so many rows, a fit takes less time than sharing it out would."""
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,8 @@ def fit_networks(
     target = (target - centre).astype(np.float32)
 
     # A step is many small calls, so threads would mostly wait for the GIL.
-    is_sent = (
-        schedule.steps >= _STEPS_FOR_A_WORKER
-        and inputs.nbytes <= _MOST_BYTES_SENT
-        and can_start_workers()
-    )
+    is_sent = len(inputs) > SMALL_TABLE and inputs.nbytes <= _MOST_BYTES_SENT
+    is_sent = is_sent and not shape.rectified and can_start_workers()  # a header's comes alone
 
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
@@ -95,7 +93,7 @@ def fit_networks(
         return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
 
     with one_blas_thread():
-        return list(on_threads(fit, seeds))
+        return list(on_threads(fit, seeds, None if len(inputs) > SMALL_TABLE else 1))
 
 
 def tune_networks(
