@@ -9,6 +9,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -155,8 +156,13 @@ def _check_size(expanded: int, stored: int) -> None:
 
 def read_json(path: Path, shape: Any = Any) -> Any:
     """Reads a file into `shape`. NaN and Infinity, which Python writes, are allowed."""
+    content = read_whole(path)
+    if shape is not Any:
+        # Thrice as fast, since it makes no dicts. It takes no NaN, and gives no line for a fault.
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(content, type=shape, strict=False)
     try:
-        document = from_json(read_whole(path), allow_inf_nan=True)
+        document = from_json(content, allow_inf_nan=True)
     except ValueError as error:
         cause, _, position = str(error).rpartition(" at ")
         cause = _PLAIN_CAUSES.get(cause.partition(" ")[0], cause)

@@ -29,7 +29,7 @@ def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
         codes += part
         codes -= low
         span *= high - low + 1
-    return pd.factorize(codes)[0]
+    return pd.factorize(codes)[0] if span > 1 else codes
 
 
 def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
@@ -45,7 +45,8 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
     """Finds the first row of each group, for codes from `group_codes`."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    highest = np.maximum.accumulate(codes)
+    return highest.searchsorted(np.arange(highest[-1] + 1 if len(codes) else 0))
 
 
 def is_text(column: pd.Series) -> bool:

@@ -22,7 +22,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
@@ -364,6 +363,8 @@ def _lower_medians(
     pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
 ) -> _Medians:
     """Returns each pair's lower median of its chosen rows, their count and their scatter."""
+    from scipy.special import ndtri
+
     pair = pair[chosen]
     latency = latency[chosen]
     counts = np.bincount(pair, minlength=size)

@@ -5,7 +5,6 @@ A change is the logarithm of a pair's new time over its old one.
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
 
 NEVER_NOISE = 0.22
 """So large a change is a spike or real, however widely the others scatter."""
@@ -32,6 +31,8 @@ def direction(change: np.ndarray, limit: float | np.ndarray) -> np.ndarray:
 
 def chance_of(counts: np.ndarray, tries: np.ndarray, rate: float | np.ndarray) -> np.ndarray:
     """Returns the probability that a thing with this rate happens at least so many times."""
+    from scipy.special import bdtrc
+
     return bdtrc(np.asarray(counts, np.int64) - 1, np.asarray(tries, np.int64), rate)
 
 

@@ -41,7 +41,9 @@ def predicted_size(size: int) -> str:
 def are_predicted(times: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
-        tails = scaled % 1
+        tails = scaled - np.floor(scaled)
+    if not (np.abs(tails - float(f"0.{MARK}")) < 1e-4).any():
+        return np.zeros(len(times), bool)
     intact, *cut_short = (
         np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
     )

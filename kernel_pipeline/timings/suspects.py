@@ -14,7 +14,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.columns import Columns, name_parts, take
@@ -238,6 +237,8 @@ def _wrong_values(data: TrainingSet, wrong: np.ndarray, right: np.ndarray) -> It
 
 def _log_ways(successes: int, failures: int) -> float:
     """Returns the logarithm of the number of orders that these can come in."""
+    from scipy import special
+
     return -np.log(successes + failures + 1) - special.betaln(successes + 1, failures + 1)
 
 

@@ -158,6 +158,10 @@ def holds_verdicts(column: pd.Series) -> bool:
     """Whether a column is one of words such as PASS and FAIL, whatever its name."""
     if not is_text(column) or cells.plain_integers(column) is not None:
         return False
+    if isinstance(column.dtype, pd.CategoricalDtype):  # its few words may already rule it out
+        words = column.cat.categories.astype("str").str.strip().str.lower()
+        if not words.str.fullmatch(PASS_OR_FAIL).any():
+            return False
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()
     is_plain = words.str.fullmatch(PASS_OR_FAIL).to_numpy(bool)

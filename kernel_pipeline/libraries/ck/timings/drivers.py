@@ -64,6 +64,9 @@ class _SweepRun(msgspec.Struct, gc=False):
     error: Any = None
 
 
+_NUMBERS = ("m", "n", "k", "avg_time_ms", "tflops")
+
+
 class _SweepKernel(msgspec.Struct):
     kernel_config: dict[str, Any]
     benchmarks: list[_SweepRun] | None = None
@@ -91,8 +94,7 @@ def _read_sweep(request: ReadRequest) -> list[RawTable]:
         if not isinstance(kernel.kernel_config.get("name"), str):
             raise PipelineError(f"results[{index}].kernel_config has no name")
 
-    rows = pd.DataFrame({key: _field(runs, key) for key in _SweepRun.__struct_fields__}, copy=False)
-    rows = rows.rename(columns={"avg_time_ms": "latency_ms"})
+    rows = _columns(runs).rename(columns={"avg_time_ms": "latency_ms"})
     counts = [len(kernel.benchmarks or ()) for kernel in sweep.results]
     owner = np.repeat(np.arange(len(counts)), counts)
     configs = [kernel.kernel_config for kernel in sweep.results]
@@ -123,18 +125,28 @@ def _read_sweep(request: ReadRequest) -> list[RawTable]:
     return [table]
 
 
-def _field(runs: list[_SweepRun], key: str) -> pd.Series:
-    """Returns one key of all runs as a column. Plain numbers and flags take a fast path."""
-    values = list(map(attrgetter(key), runs))
-    with suppress(TypeError, ValueError, OverflowError):
-        if key == "is_valid" and values.count(True) + values.count(False) == len(values):
-            return pd.Series(np.frombuffer(bytes(values), bool))
-        if key == "error":
-            codes, texts = pd.factorize(np.fromiter(values, object, len(values)))
-            return pd.Series(pd.Categorical(texts.astype(str)).take(codes, allow_fill=True))
-        if key != "is_valid":
-            return pd.Series(np.frombuffer(array("d", values)))
-    return cells.column_of(values)
+def _columns(runs: list[_SweepRun]) -> pd.DataFrame:
+    """Turns the runs into columns. Plain numbers and flags take a fast path."""
+    packed: dict[str, array[Any]] = {key: array("d") for key in _NUMBERS}
+    packed["is_valid"] = array("b")
+    errors: list[object] = []
+    # A few runs at a time, so that they stay in the processor's cache for all their keys.
+    for chunk in (runs[start : start + 1000] for start in range(0, len(runs), 1000)):
+        errors += map(attrgetter("error"), chunk)
+        for key, values in list(packed.items()):
+            try:
+                values.fromlist(list(map(attrgetter(key), chunk)))
+            except (TypeError, OverflowError):
+                del packed[key]
+    columns = {key: pd.Series(np.asarray(values)) for key, values in packed.items()}
+    if "is_valid" in columns and (flags := columns.pop("is_valid")).between(0, 1).all():
+        columns["is_valid"] = flags.astype(bool)
+    with suppress(TypeError):
+        codes, texts = pd.factorize(np.fromiter(errors, object, len(errors)))
+        columns["error"] = pd.Series(pd.Categorical(texts.astype(str)).take(codes, allow_fill=True))
+    for key in set(_SweepRun.__struct_fields__) - columns.keys():
+        columns[key] = cells.column_of(list(map(attrgetter(key), runs)))
+    return pd.DataFrame({key: columns[key] for key in _SweepRun.__struct_fields__}, copy=False)
 
 
 def _timestamp(text: object) -> datetime | None:
