@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
+from kernel_pipeline.common.config import with_overrides
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.measure.families.user.file import FamilyFile
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 # Raise this to have every model trained again. A better recipe alone is no cause: users' versions
 # keep their picks until their data or settings change.
 TRAINING_VERSION = 1
+# For the same reason, a model that was trained under these earlier defaults is not stale.
+_EARLIER_DEFAULTS = {"trees": 160, "max_depth": 8, "learning_rate": 0.12, "network_steps": 5000}
 _MOST_FEEDBACK = 3
 
 
@@ -50,6 +53,7 @@ class TrainingInputs:
     undated: frozenset[str]
     """The ids of the drops whose time is only that of their file."""
     settings: TrainingSettings
+    under_earlier_defaults: TrainingSettings
     data_digest: str
     state: ModelState
     is_damaged: bool
@@ -57,13 +61,17 @@ class TrainingInputs:
 
     @property
     def inputs_digest(self) -> str:
+        return self._digest_under(self.settings)
+
+    def _digest_under(self, settings: TrainingSettings) -> str:
         # A setting at its default is left out, so that adding one makes no model stale.
-        settings = self.settings.model_dump(exclude_defaults=True)
-        return digest(TRAINING_VERSION, self.data_digest, settings)
+        changed = settings.model_dump(exclude_defaults=True)
+        return digest(TRAINING_VERSION, self.data_digest, changed)
 
     @property
     def stale(self) -> bool:
-        is_new = self.inputs_digest != self.state.trained_on
+        current = map(self._digest_under, (self.settings, self.under_earlier_defaults))
+        is_new = self.state.trained_on not in current
         return is_new or self.is_damaged or self.state.needs_retraining
 
     def merge(self, workspace: Workspace, drops: Sequence[DropRef]) -> "TrainingSet":
@@ -151,6 +159,11 @@ class _InputsReader:
             vouched=kernels_in(drop for drop in drops if drop.id in state.released),
             undated=frozenset(drop_id for drop_id in ids if not results[drop_id].is_dated),
             settings=self.settings.training,
+            under_earlier_defaults=with_overrides(
+                self.settings.training.model_copy(update=_EARLIER_DEFAULTS),
+                "training",
+                self.settings.overrides,
+            ),
             data_digest=digest(ids, tables, sorted(retired), device.figures(), *extras),
             state=state,
             is_damaged=_is_damaged(self.workspace, state),

@@ -17,7 +17,7 @@ from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.mlp import SMALL_TABLE, NetworkShape, Schedule, fit_networks
 
-_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05, least_discounted=0.1)
+_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.12, least_discounted=0.1)
 _MAX_ANCHORS = 48
 _MIN_STEPS = 200
 _ROWS_PER_STEP = 8
@@ -186,7 +186,9 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     # A small table is soon fitted by any optimizer, and plain AdamW guesses better beyond it.
     schedule = Schedule(min(steps, _MIN_STEPS), 256, decay=0.7, rate=0.03)
     if len(log_ms) > SMALL_TABLE:
-        schedule = Schedule(steps, 512, decay=0.2, rotates=True)
+        # With no features of the pair, the network must learn how problem and kernel interact.
+        decay = 0.2 if sample.pairs.features.names.pair else 0.01
+        schedule = Schedule(steps, 512, decay, rotates=True)
     return fit_networks(
         matrix[rows], data.problem[rows], log_ms, target, schedule, seeds, NetworkShape(), was_cut
     )

@@ -271,7 +271,8 @@ class Drops:
         from kernel_pipeline.libraries.small_files import MOST_BYTES, header_of, normalize_together
 
         alike: dict[object, list[Drop]] = {}
-        for drop_id in (drop for drop in drop_ids if ledger.drops[drop].status == "received"):
+        new = [drop for drop in drop_ids if ledger.drops[drop].status == "received"]
+        for drop_id in new if len(new) >= _WORTH_JOINING else ():
             with suppress(PipelineError, OSError):  # `update` reports it
                 path = self.folder(drop_id) / CONTENT
                 if path.stat().st_size <= MOST_BYTES and (header := header_of(path.read_bytes())):

@@ -80,7 +80,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_run_is_one_line(workspace, home):
 
 
 @pytest.mark.parametrize(
-    "write", ["defs.launcher.JobLauncher.execute", "timings.measurements.Normalized.write"]
+    "write", ["defs.launcher.JobLauncher.execute", "timings.measurements.StoredTable.write"]
 )
 def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
     workspace, home, monkeypatch, write

@@ -21,7 +21,7 @@ from kernel_pipeline_tests.support import call, catch_up, configure, normalize
 pytestmark = pytest.mark.usefixtures("amd_tools", "without_jobs")
 EXAMPLES = ROOT / "examples"
 FIND_DB = Path(driver.FIND_DB)
-KNOWN = driver.layers(40, 0)
+KNOWN = driver.layers(100, 0)
 NEW = [driver.layer(1, 128, 48, 256, 3), driver.layer(2, 256, 48, 64, 1)]
 AITER_TABLE = "a8w8_blockscale_tuned_gemm.csv"
 

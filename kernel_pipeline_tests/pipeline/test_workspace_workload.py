@@ -270,7 +270,7 @@ def test_the_workload_comes_back_from_the_cache_as_it_was_read(served, monkeypat
     read = workload.workspace_workload(served)
     assert read.details and read.errors
     workload._read_workload_once.cache_clear()
-    monkeypatch.delattr(workload, "read_workload")
+    monkeypatch.delattr("kernel_pipeline.libraries.workloads.read_workload")
     assert replace(workload.workspace_workload(served), kernel_columns=()) == read
 
 

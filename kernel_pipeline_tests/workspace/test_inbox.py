@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from kernel_pipeline.libraries import benchmark_files, small_files
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace import drops, inbox
+from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, configure, drop, ingest, timings
 
@@ -129,13 +130,13 @@ def test_our_own_bug_fails_the_run_with_its_traceback_kept_and_spares_the_rest(
 ):
     drop(workspace, "a.csv", timings(2))
     drop(workspace, "b.csv", timings(3))
-    summarize = drops.summarize
+    summarize = small_files.summarize
 
     def buggy(table):
         return 1 / 0 if len(table.rows) == len(timings(2)) else summarize(table)
 
     with monkeypatch.context() as patch:
-        patch.setattr(drops, "summarize", buggy)
+        patch.setattr(small_files, "summarize", buggy)
         called = call("run", "--no-validate")
     assert called.code == 1
     assert "mi300x/a.csv: a bug in kernel-pipeline" in called.err
@@ -163,7 +164,7 @@ def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
     for seed in range(4):
         drop(workspace, f"{seed}.csv", timings(2, seed=seed))
     read = []
-    normalize_file = drops.normalize_file
+    normalize_file = benchmark_files.normalize_file
 
     def interrupted_once(path, *arguments, **options):
         read.append(path)
@@ -171,7 +172,7 @@ def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
             raise KeyboardInterrupt
         return normalize_file(path, *arguments, **options)
 
-    monkeypatch.setattr(drops, "normalize_file", interrupted_once)
+    monkeypatch.setattr(benchmark_files, "normalize_file", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         ingest(workspace)
     ingest(workspace)

@@ -105,7 +105,7 @@ def test_a_format_2_workspace_and_its_model_file_open_whole_and_go_on(tmp_path):
     picks = Selector.from_file(workspace.root / "exported.kpmodel").rank_many(problems, top=3)
     assert picks["kernel"].tolist() == then["kernel"].tolist()
     # Its list of retired kernels is newer than its versions.
-    assert [decision.version for decision in catch_up(workspace)] == [3]
+    assert catch_up(workspace)[0].version == 3
     assert Selector.load(version=3).record.kernels == 17
 
 

@@ -1,0 +1,94 @@
+"""Small drops are read together and packed. Nothing may differ from reading each alone."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kernel_pipeline.libraries import benchmark_files
+from kernel_pipeline.pipeline import speed_history
+from kernel_pipeline.pipeline.train import admit_drops
+from kernel_pipeline.pipeline.training_inputs import inputs_of, training_set
+from kernel_pipeline.timings.measurements import StoredTable
+from kernel_pipeline.workspace import drop_tables, drops
+from kernel_pipeline.workspace.speed_history import history_inputs, last_history
+from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.support import KERNELS, KEY, catch_up, drop, ingest, timings
+
+ODDITIES = [
+    lambda rows: rows.assign(latency_ms=[0, *rows["latency_ms"][1:]], error=["OOM", *[""] * 5]),
+    lambda rows: rows.assign(error=["", "wrong result: max_rel 0.4", *[""] * 4]),
+    lambda rows: rows.assign(m=["12x", *rows["m"][1:]]),
+    lambda rows: rows.assign(latency_ms=rows["latency_ms"] / 1e4),
+    lambda rows: rows.assign(latency_ms=0.0123450027182),
+    lambda rows: rows.assign(kernel=rows["kernel"].str.replace("fp16", "bf16")),
+    lambda rows: rows.head(1),
+    lambda rows: pd.concat([rows, timings(9, seed=9).assign(error="")]),
+]
+
+
+def fill(workspace, seed, count=45):
+    random = np.random.default_rng(seed)
+    table = timings(count, seed, kernels=KERNELS[:6]).assign(error="")
+    files = [rows.reset_index(drop=True) for _, rows in table.groupby(list("mnk"))]
+    for place, change in zip(random.permutation(len(files)), ODDITIES, strict=False):
+        files[place] = change(files[place])
+    files += [files[3].assign(latency_ms=lambda rows: rows["latency_ms"] * 1.001)]
+    absent = [{}, {"absent": "slow"}, {"absent": "unlikely"}][seed % 3]
+    for number, rows in enumerate(files):
+        drop(workspace, f"{number}.csv", rows, **absent)
+
+
+def outcome(workspace):
+    ingest(workspace)
+    ledger = workspace.drops.ledger()
+    data = training_set(workspace, admit_drops(workspace, KEY))
+    speed_history.update_histories(workspace)
+    history = last_history(history_inputs(workspace, ledger, workspace.model(KEY).state()).entry())
+    facts = {
+        result.name: (result.valid_rows, result.time, workspace.drops.summary(drop_id))
+        for drop_id, result in ledger.drops.items()
+    }
+    nights = [(night.name, night.ratio) for night in history.nights]
+    return (facts, data.about.model_dump(), nights, history.points), (
+        data.problems,
+        data.pairs,
+        data.origins,
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_together_they_give_what_each_gives_alone(workspace, tmp_path, monkeypatch, seed):
+    fill(workspace, seed)
+    twin = Workspace.open(shutil.copytree(workspace.root, tmp_path / "twin"))
+    alone = []
+    normalize = benchmark_files.normalize
+    monkeypatch.setattr(benchmark_files, "normalize", lambda *a: alone.append(1) or normalize(*a))
+    facts, tables = outcome(workspace)
+    assert len(alone) < 10
+
+    monkeypatch.setattr(drops, "_WORTH_JOINING", 1000)
+    monkeypatch.setattr(drop_tables, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(speed_history, "FEW_ROWS", 0)
+    expected_facts, expected_tables = outcome(twin)
+    assert facts == expected_facts
+    for table, expected in zip(tables, expected_tables, strict=True):
+        pd.testing.assert_frame_equal(table, expected, check_dtype=False)
+
+
+def test_one_more_drop_opens_no_earlier_table_and_a_damaged_pack_is_no_loss(workspace, monkeypatch):
+    fill(workspace, 0)
+    _, (_, before, _) = outcome(workspace)
+    catch_up(workspace)
+    opened = []
+    read = StoredTable.read
+    monkeypatch.setattr(StoredTable, "read", lambda path: opened.append(path) or read(path))
+    drop(workspace, "more.csv", timings(1, seed=77, kernels=KERNELS[:6]))
+    _, (_, after, _) = outcome(workspace)
+    assert len(after) == len(before) + 6
+    assert len({path for path in opened if "normalized" in path.parts}) <= 2
+    for path in (workspace.root / "cache" / "packs").rglob("*.parquet"):
+        path.write_bytes(b"")
+    inputs = inputs_of(workspace, KEY)
+    assert len(inputs.merge(workspace, inputs.drops).pairs) >= len(after)
