@@ -2,36 +2,44 @@
 
 A file costs tens of milliseconds whatever its size, and tuners write one for each shape. Much is
 decided from a whole file: what an unknown column is, or whether a complaint means that the other
-rows were checked. A file on which any such decision bears is left to be read alone.
+rows were checked. So only files that agree in all such things are joined, and the first of them is
+also read alone, as a check.
 """
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import ANY_TABLE, normalize_file, read_raw
 from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.timings.faults import FAILED, NO_TIMING, kinds
 from kernel_pipeline.timings.frames import first_rows, group_codes
 from kernel_pipeline.timings.measurements import DROP, Normalized, StoredTable
 from kernel_pipeline.timings.normalize import normalize_rows
-from kernel_pipeline.timings.raw import ReadRequest
+from kernel_pipeline.timings.predicted_time_marker import may_be_predicted
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.summarize import Summarizer, summarize
 from kernel_pipeline.timings.summary import Summary
 
-_PLAIN_COLUMNS = [*KEY_COLUMNS, "arch", "toolchain", "kernel_name", "latency_ms", "tflops"]
-_PLAIN_COLUMNS += ["bandwidth_gb_s", "is_valid", "error", "verified", "is_retiming", "problem_idx"]
+_RESULT_COLUMNS = ["kernel_name", "latency_ms", "tflops", "bandwidth_gb_s", "is_valid", "error"]
+_RESULT_COLUMNS += ["verified", "is_retiming"]
+_PLAIN_COLUMNS = [*KEY_COLUMNS, "arch", "toolchain", "problem_idx", *_RESULT_COLUMNS]
 MOST_BYTES = 20_000
 _FEW_PROBLEMS = 8  # from so many on, a table may prove to list only winners or the best few
 # Whole lines, with no quotes, comments or other delimiters, and no 32.000 that may be thousands.
@@ -66,22 +74,104 @@ def normalize_together(
 
     It may leave some out, or all. The caller adds each one's `measured_at`.
     """
-    contents = {position: path.read_bytes() for position, path in enumerate(paths)}
-    try:
-        if not _has_only_stated_roles(ReadRequest(paths[0], name, sidecar)):
-            return {}
+    files = _Files(paths, name, sidecar, settings, catalog)
+    tables: dict[int, FileTables] = {}
+    with suppress(PipelineError):
+        if _has_only_stated_roles(ReadRequest(paths[0], name, sidecar)):
+            for alike in files.groups():
+                with suppress(PipelineError):
+                    tables |= files.normalized(alike)
+    return tables
+
+
+@dataclass
+class _Files:
+    paths: Sequence[Path]
+    name: str
+    sidecar: Sidecar
+    settings: Settings
+    catalog: Catalog
+
+    def groups(self) -> list[list[int]]:
+        """Sorts the files by all that their cells decide for a whole table."""
+        if (raw := self._raw(range(len(self.paths)), lambda _: None)) is None:
+            return []
+        groups: dict[object, list[int]] = {}
+        for position, traits in enumerate(zip(*_traits(raw, self.sidecar), strict=True)):
+            groups.setdefault(traits, []).append(position)
+        return [group for group in groups.values() if len(group) > 2]
+
+    def normalized(self, alike: list[int]) -> dict[int, FileTables]:
         for _ in range(2):
-            table = _joined(contents, name, sidecar, settings, catalog)
-            if table is None or not (odd := _odd_files(table)):
-                break
-            contents = {at: content for at, content in contents.items() if at not in odd}
-        if table is None or odd:
-            return {}
-        alone = normalize_file(paths[min(contents)], sidecar, settings, name=name, catalog=catalog)
-    except PipelineError:
+            warnings: list[str] = []
+            if len(alike) < 2 or (raw := self._raw(alike, warnings.append)) is None:
+                return {}
+            request = ReadRequest(self.paths[alike[0]], self.name, self.sidecar, warnings.append)
+            table = normalize_rows([raw], request, self.settings, self.catalog, None)
+            table.rows[DROP] = raw.file_of_row
+            table.warnings = list(dict.fromkeys(warnings))
+            if not (odd := _odd_files(table)):
+                alone = normalize_file(
+                    request.path, self.sidecar, self.settings, name=self.name, catalog=self.catalog
+                )
+                table.format = alone.format
+                return _by_file(table) if _starts_alike(table, alone) else {}
+            alike = [position for position in alike if position not in odd]
         return {}
-    table.format = alone.format
-    return _by_file(table) if _starts_alike(table, alone) else {}
+
+    @cached_property
+    def _lines(self) -> list[list[bytes]]:
+        return [path.read_bytes().split(b"\n", 1) for path in self.paths]
+
+    def _raw(self, positions: Sequence[int], warn: Warn) -> RawTable | None:
+        bodies = [self._lines[position][1] for position in positions]
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "joined")).write_bytes(
+                b"".join([self._lines[0][0], b"\n", *bodies])
+            )
+            raw = read_raw(ReadRequest(path, self.name, self.sidecar, warn)).tables
+        file = np.repeat(positions, [body.count(b"\n") for body in bodies])
+        if len(raw) != 1 or len(raw[0].rows) != len(file) or raw[0].error_columns:
+            return None
+        raw[0].file_of_row = file
+        return raw[0]
+
+
+def _traits(table: RawTable, sidecar: Sidecar) -> Iterator[Sequence[object]]:
+    """Yields lists with an entry a file. Where two files' entries differ, they may read apart."""
+    assert table.file_of_row is not None
+    rows, spans = table.rows, list(_spans(table.file_of_row).values())
+    fields = op_by_columns(sidecar.op_type or "", table.problem_columns).fields
+    yield [None] * len(spans)
+    for name in {*rows} - {*fields, *_RESULT_COLUMNS}:
+        # A column's type is told from its cells, unless they are all plain integers.
+        cells = rows[name].astype("str").fillna("")
+        is_integer = cells.str.fullmatch("0|[1-9][0-9]*").to_numpy(bool)
+        texts = cells.tolist()
+        yield [
+            None
+            if is_integer[span].all()
+            else texts[span.start]
+            if len({*texts[span]}) == 1
+            else tuple(texts[span])
+            for span in spans
+        ]
+    names = rows["kernel_name"].astype("str").fillna("")
+    if sidecar.kernel_parameters or any(parse_name(name).guessed for name in names.unique()):
+        # Such kernels' names and op follow from their rivals.
+        kernels = group_codes(rows, ["kernel_name", *table.kernel_columns]).tolist()
+        problems = group_codes(rows, table.problem_columns).tolist()
+        yield [_rivals(problems[span], kernels[span]) for span in spans]
+    if "latency_ms" in rows:
+        is_marked = may_be_predicted(rows["latency_ms"].to_numpy(np.float64))
+        yield [span.start if is_marked[span].any() else None for span in spans]
+
+
+def _rivals(problems: list[int], kernels: list[int]) -> frozenset[frozenset[int]]:
+    by_problem: dict[int, set[int]] = {}
+    for problem, kernel in zip(problems, kernels, strict=True):
+        by_problem.setdefault(problem, set()).add(kernel)
+    return frozenset(map(frozenset, by_problem.values()))
 
 
 def _by_file(table: Normalized) -> dict[int, FileTables]:
@@ -114,26 +204,6 @@ def _has_only_stated_roles(request: ReadRequest) -> bool:
     may_be_batch = {*"mnk"} <= {*fields} and {*table.problem_columns} - {*fields}
     is_told = sidecar.batch_is or (sidecar.family and sidecar.problem_columns)
     return {*map(plain, table.rows)} <= stated and bool(is_told or not may_be_batch)
-
-
-def _joined(
-    contents: dict[int, bytes], name: str, sidecar: Sidecar, settings: Settings, catalog: Catalog
-) -> Normalized | None:
-    if len(contents) < 2:
-        return None
-    headers, bodies = zip(*(content.split(b"\n", 1) for content in contents.values()), strict=True)
-    warnings: list[str] = []
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "joined")).write_bytes(b"".join([headers[0], b"\n", *bodies]))
-        request = ReadRequest(path, name, sidecar, warnings.append)
-        raw = read_raw(request).tables
-    drop = np.repeat(list(contents), [body.count(b"\n") for body in bodies])
-    if len(raw) != 1 or len(raw[0].rows) != len(drop) or raw[0].error_columns:
-        return None
-    table = normalize_rows(raw, request, settings, catalog, None)
-    table.rows[DROP] = drop
-    table.warnings = list(dict.fromkeys(warnings))
-    return table
 
 
 def _odd_files(table: Normalized) -> set[int]:

@@ -61,7 +61,8 @@ class TrainingInputs:
 
     @property
     def inputs_digest(self) -> str:
-        return self._digest_under(self.settings)
+        # Digested again, so that it never passes for one of the earlier defaults.
+        return digest(self._digest_under(self.settings))
 
     def _digest_under(self, settings: TrainingSettings) -> str:
         # A setting at its default is left out, so that adding one makes no model stale.
@@ -70,7 +71,7 @@ class TrainingInputs:
 
     @property
     def stale(self) -> bool:
-        current = map(self._digest_under, (self.settings, self.under_earlier_defaults))
+        current = self.inputs_digest, self._digest_under(self.under_earlier_defaults)
         is_new = self.state.trained_on not in current
         return is_new or self.is_damaged or self.state.needs_retraining
 

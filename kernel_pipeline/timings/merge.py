@@ -222,8 +222,14 @@ def _kernel_numbers(
     is_joined = DROP in rows and bool(rows[DROP].iloc[0] != rows[DROP].iloc[-1])
     codes = group_codes(rows, ["kernel_name", "toolchain", *drop.kernel_columns * is_joined])
     distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
-    numbers = []
-    for parameters in distinct.astype(object).to_dict("records"):
+    records = distinct.astype(object).to_dict("records")
+    visits = list(range(len(records)))
+    if is_joined:  # once more, as each comes in the last drop that has it
+        last_drop = rows[DROP].groupby(codes).transform("max")
+        visits += pd.unique(codes[(rows[DROP] == last_drop).to_numpy()]).tolist()
+    numbers = np.empty(len(records), np.int32)
+    for code in visits:
+        parameters = dict(records[code])
         name = parameters.pop("kernel_name")
         toolchain = parameters.pop("toolchain")
         build = toolchain if is_bare_index(name) and pd.notna(toolchain) else ""
@@ -231,8 +237,8 @@ def _kernel_numbers(
         number, _, before = kernels.get(identity, _MergedKernel(len(kernels), "", {}))
         known = {part: value for part, value in parameters.items() if pd.notna(value)}
         kernels[identity] = _MergedKernel(number, name, before | known)
-        numbers.append(number)
-    return np.array(numbers, np.int32)[codes]
+        numbers[code] = number
+    return numbers[codes]
 
 
 def _measurements(

@@ -131,6 +131,8 @@ def _normalize_table(
     speeds.mark_predicted(table, request.warn)
     if table.error_columns:
         mark_large_errors(table, pd.DataFrame(out), request)
+    if table.file_of_row is not None:  # rows are judged beside their own file's
+        problem_of_row = pd.factorize(table.file_of_row * len(firsts) + problem_of_row)[0]
     latency, tflops = speeds.reconcile(table, flops, problem_of_row, request.warn)
     speeds.refine_by_bandwidth(table, latency, tflops, traffic)
     speeds.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)

@@ -38,12 +38,20 @@ def predicted_size(size: int) -> str:
     return f"0{size}"
 
 
-def are_predicted(times: np.ndarray) -> np.ndarray:
+def _tails(times: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
-        tails = scaled - np.floor(scaled)
-    if not (np.abs(tails - float(f"0.{MARK}")) < 1e-4).any():
+        return scaled - np.floor(scaled)
+
+
+def may_be_predicted(times: np.ndarray) -> np.ndarray:
+    return np.abs(_tails(times) - float(f"0.{MARK}")) < 1e-4
+
+
+def are_predicted(times: np.ndarray) -> np.ndarray:
+    if not may_be_predicted(times).any():
         return np.zeros(len(times), bool)
+    tails = _tails(times)
     intact, *cut_short = (
         np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
     )

@@ -91,6 +91,8 @@ class RawTable:
     decimal: str = "."
     latency_step_ms: float | None = None
     """What the format rounds latency to, where that is known."""
+    file_of_row: np.ndarray | None = None
+    """Where the table joins several small files, a rising number for each."""
     takes_pad_fixup: bool = False
     zero_is_skipped: bool = False
     """A time or speed of 0 is the writer's mark for a kernel that it did not time."""

@@ -10,6 +10,7 @@ from kernel_pipeline.timings.predicted_time_marker import are_predicted
 from kernel_pipeline.timings.raw import RawTable
 
 _AGREEMENT = 0.05
+_STEPS = (0.01, 0.001, 0.0001)
 _ABSURD_MS = 1e8  # over a day: tuners write 1e20 and the like for a failure
 
 
@@ -35,8 +36,8 @@ def reconcile(
     if table.zero_is_skipped:
         is_zero = (latency if "latency_ms" in rows else tflops) == 0
         table.faults.mark(is_zero, NOT_MEASURED, "the tuner did not time it")
-    latency_step = _rounding(latency[table.faults.clean], table.latency_step_ms)
-    tflops_step = _rounding(tflops[table.faults.clean], None)
+    latency_step = _rounding(table, latency, table.latency_step_ms)
+    tflops_step = _rounding(table, tflops, None)
     gflop = flops / 1e9  # ms × TFLOPS
     counted = not np.isnan(gflop).all()
     if not counted:
@@ -111,10 +112,14 @@ def _mark_disagreement(table: RawTable, odd: np.ndarray, problem: np.ndarray, wa
         )
 
 
-def _rounding(values: np.ndarray, declared: float | None) -> float:
-    """Finds the step that a column was rounded to, or 0."""
-    values = values[np.isfinite(values)]
-    for step in (0.01, 0.001, 0.0001):
+def _rounding(table: RawTable, values: np.ndarray, declared: float | None) -> float | np.ndarray:
+    """Finds the step that a column was rounded to, or 0. Each joined file has its own."""
+    counts = table.faults.clean & np.isfinite(values)
+    if (file := table.file_of_row) is not None:
+        fits = [np.bincount(file, counts & ~_on_grid(values, step)) == 0 for step in _STEPS]
+        return np.select(fits, _STEPS, 0.0)[file]
+    values = values[counts]
+    for step in _STEPS:
         if _on_grid(values[:1000], step).all() and _on_grid(values, step).all():
             return step
     return declared if declared and _on_grid(values, declared).mean() > 0.9 else 0.0

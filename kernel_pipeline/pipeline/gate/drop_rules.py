@@ -181,6 +181,8 @@ class Screening:
         counts = Counter(problem for ids in problems.values() for problem in ids)
         repeated = {problem for problem, count in counts.items() if count > 1}
         repeated.update(*(data.problems.index for data in self.history.earlier))
+        if len(small) < len(self.used_drops):  # a large drop may have any of them
+            repeated.update(counts)
         failing: set[int] = set()
         for rows in (table.rows for table in tables.read(["is_valid"])):
             failed = rows.loc[~rows["is_valid"].to_numpy(bool), DROP]
