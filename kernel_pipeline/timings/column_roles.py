@@ -86,42 +86,65 @@ def split_by_column(problem: np.ndarray, value: np.ndarray, kernel: np.ndarray) 
 
 
 def disputed_columns(tables: Collection[Normalized]) -> list[str]:
-    """Lists the columns that are a field in some tables only, without reading any row.
+    """Lists the declared parameters, and what is a field in some tables only. It reads no row.
 
-    Each file is normalized alone, so several files may disagree on a column's role.
+    Each file is normalized alone, so several files may disagree on a column's role, or each have
+    another setting under one kernel name.
     """
     fields = dict.fromkeys(name for table in tables for name in table.problem_columns)
     of_op = op_by_columns("", fields).fields
-    return [
+    disputed = [
         name
         for name in fields
         if name not in of_op
         and any(name in t.rows and name not in t.problem_columns for t in tables)
     ]
+    declared = (name for table in tables for name in table.declared_parameters or ())
+    return list(dict.fromkeys([*disputed, *declared]))
 
 
 def settle_roles(names: Collection[str], tables: Iterable[Normalized]) -> dict[str, Role]:
     """Decides each role. A field tells problems apart in some table, and a parameter kernels."""
     roles: dict[str, Role] = {}
-    splitting = set()
+    fields, splitting = set(), set()
+    settings: dict[str, set[tuple[str, str]]] = {}
     for table in tables:
         rows = table.rows
         for name in (name for name in names if name in rows and rows[name].notna().any()):
-            if name in table.kernel_columns:
+            if name in (declared := table.declared_parameters or ()):
+                seen = rows[["kernel_name", name]].dropna().drop_duplicates().astype(object)
+                bare = _without_settings(seen["kernel_name"].astype("str"), declared)
+                values = seen[name].map(value_text)
+                settings.setdefault(name, set()).update(zip(bare, values, strict=True))
+            elif name in table.kernel_columns:
                 roles[name] = "parameter"
             elif name not in table.problem_columns:
                 roles.setdefault(name, "note")
             else:
+                fields.add(name)
                 others = [other for other in table.problem_columns if other != name]
                 others += [DROP] * (DROP in rows)
                 if group_codes(rows, [*others, name]).max() > group_codes(rows, others).max():
                     splitting.add(name)
+    for name in filter(settings.__contains__, names):
+        pairs = settings[name]
+        if name in roles or name in fields or len(dict(pairs)) < len(pairs):
+            roles[name] = "parameter"
     return {n: "field" if role == "note" and n in splitting else role for n, role in roles.items()}
+
+
+def _without_settings(kernels: pd.Series, parameters: Iterable[str]) -> pd.Series:
+    for name in parameters:
+        kernels = kernels.str.replace(rf"\|{re.escape(name)}=[^|]*", "", regex=True)
+    return kernels
 
 
 def with_roles(table: Normalized, roles: Mapping[str, Role]) -> Normalized:
     rows = table.rows.copy(deep=False)
     present = {name: role for name, role in roles.items() if name in rows}
+    if declared := [name for name in table.declared_parameters or () if name in present]:
+        # They are named again below, so that every table has them in one order.
+        rows["kernel_name"] = _without_settings(rows["kernel_name"].astype("str"), declared)
     for name, role in present.items():
         if role != "note":
             rows[name] = cells.inferred(rows[name], ".", kernels=0).column

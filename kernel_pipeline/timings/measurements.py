@@ -27,7 +27,7 @@ _ROW_GROUP = 250_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
 # Stored only where set, so that the bytes stay those that stored models were trained on.
-_LATER_ROLES = ("absent", "as_gemm")
+_LATER_ROLES = ("absent", "as_gemm", "declared_parameters")
 
 
 @dataclass
@@ -44,6 +44,8 @@ class Normalized:
     absent: Absent | None = None
     """The meaning of a missing pair."""
     as_gemm: dict[str, str] | None = None
+    declared_parameters: list[str] | None = None
+    """The kernel columns that a sidecar lists. Another value there makes another kernel."""
     companions: list[str] = field(default_factory=list)
     """The paths of the files that were read along with it, outside a workspace."""
 
@@ -65,6 +67,7 @@ class Normalized:
                 self.lists_all_that_apply,
                 absent=self.absent,
                 as_gemm=self.as_gemm,
+                declared_parameters=self.declared_parameters,
             )
             yield ModelKey(**parts), table
 
@@ -99,8 +102,7 @@ class Normalized:
         """Reads which columns a file that `write` made has, and their roles, but no row."""
         metadata = pq.read_metadata(path)
         roles = json.loads(metadata.metadata[METADATA_KEY])
-        rows = pd.DataFrame(columns=metadata.schema.names)
-        return cls(rows, roles["problem_columns"], roles["kernel_columns"])
+        return cls.of(pd.DataFrame(columns=metadata.schema.names), roles)
 
     @classmethod
     def read(cls, path: Path, also: Collection[str]) -> "Normalized":

@@ -84,6 +84,7 @@ def combine(parts: list[Normalized]) -> Normalized:
         pad_fixup_rows=sum(part.pad_fixup_rows for part in parts),
         absent=parts[0].absent if len({part.absent for part in parts}) == 1 else None,
         as_gemm=next((part.as_gemm for part in parts if part.as_gemm), None),
+        declared_parameters=parts[0].declared_parameters,
     )
 
 
@@ -180,6 +181,7 @@ def _normalize_table(
         pad_fixup_rows=fixed,
         absent=sidecar.absent or table.absent,
         as_gemm=as_gemm,
+        declared_parameters=list(table.kernel_columns) if sidecar.kernel_parameters else None,
     )
 
 

@@ -41,7 +41,7 @@ def gather(
     tables = DropTables(workspace, str(key), drops)
     roles = {}
     if settles_roles and (names := disputed_columns(tables.outlines())):
-        roles = settle_roles(names, tables.read(names))
+        roles = settle_roles(names, tables.read([*names, "kernel_name"]))
     settled = (with_roles(table, roles) for table in tables.read((*RESULT_COLUMNS, *roles)))
     return merge(key, device, settled, estimates=estimates).without_kernels(retired)
 

@@ -176,3 +176,17 @@ def test_taking_away_the_earlier_defaults_is_a_change_of_settings(workspace):
     catch_up(workspace)
     settings.unlink()
     assert inputs_of(Workspace.open(workspace.root), KEY).stale
+
+
+def test_a_setting_to_a_file_makes_as_many_kernels_as_one_file_of_all(workspace):
+    def rows(stages, warps):
+        return table(0, ["mine_a"], stages=stages, warps=warps)
+
+    files = [[rows(2, 4)], [rows(3, 4)], [rows(2, 4), rows(2, 8)]]
+    for number, parts in enumerate(files):
+        drop(workspace, f"{number}.csv", pd.concat(parts), kernel_parameters=["stages", "warps"])
+    ingest(workspace)
+    (inputs,) = all_inputs(workspace).values()
+    assert list(inputs.merge(workspace, inputs.drops).kernels.index) == [
+        f"mine_a|stages={stages}|warps={warps}" for stages, warps in ((2, 4), (2, 8), (3, 4))
+    ]
