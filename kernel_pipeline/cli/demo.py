@@ -40,7 +40,7 @@ on problems that the model never saw. "Timed here" is on the real device.
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
-    from kernel_pipeline.cli.views import show_decisions, show_failures, show_refusals
+    from kernel_pipeline.cli.run_view import show_decisions, show_failures, show_refusals
     from kernel_pipeline.pipeline.demo import add_examples, keys_fed_by, sweep_this_machine
     from kernel_pipeline.pipeline.status import report_path
     from kernel_pipeline.workspace.workspace import Workspace

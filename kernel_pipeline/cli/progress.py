@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _TICK_SECONDS = 0.5
 _LOG_SECONDS = 5
-_MAX_LOG_SECONDS = 30  # between a log's lines, once the work has taken minutes
+_MAX_LOG_SECONDS = 30  # between a log's lines, once the work has taken a minute
 
 
 @dataclass
@@ -27,7 +27,6 @@ class _Task:
     total: int = 1
     started: float = field(default_factory=time.monotonic)
     last_step: float = 0
-    is_logged: bool = False
 
     def describe(self) -> str:
         elapsed = time.monotonic() - self.started
@@ -58,9 +57,6 @@ class _Display:
             if completed >= total:
                 del self._tasks[work]
                 self.clear()
-                is_worth_a_line = total > 1 or (total == 1 and task.is_logged)
-                if work.unit and is_worth_a_line and not self._is_terminal:
-                    tell(work.describe(completed, total))
 
     def refresh_until(self, ended: threading.Event) -> None:
         while not ended.wait(_TICK_SECONDS):
@@ -91,17 +87,20 @@ class _Display:
                 redirect_stderr=False,
             )
             self._live.start()
-        lines = (for_terminal(task.describe()) for task in self._tasks.values())
-        self._live.update(Text("\n".join(lines)), refresh=True)
+        line = Text(for_terminal(self._line()), no_wrap=True, overflow="ellipsis")
+        self._live.update(line, refresh=True)
+
+    def _line(self) -> str:
+        """Describes the outermost work that has several steps, since it tells most of the end."""
+        *outer, innermost = self._tasks.values()
+        return next((task for task in outer if task.total > 1), innermost).describe()
 
     def _log(self) -> None:
         now = time.monotonic()
-        wait = min(max(_LOG_SECONDS, (now - self._started) / 30), _MAX_LOG_SECONDS)
+        wait = min(max(_LOG_SECONDS, (now - self._started) / 2), _MAX_LOG_SECONDS)
         if now - self._logged >= wait:
             self._logged = now
-            for task in self._tasks.values():
-                task.is_logged = True
-            tell("; ".join(task.describe() for task in self._tasks.values()))
+            tell(self._line())
 
 
 @contextmanager

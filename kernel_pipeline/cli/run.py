@@ -13,7 +13,7 @@ import typer
 from kernel_pipeline.cli import import_with_one_blas_thread
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import show, tell, warn
+from kernel_pipeline.cli.terminal import tell, warn
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
@@ -41,6 +41,9 @@ def run(
     no_validate: Annotated[
         bool, typer.Option("--no-validate", help="Leave the hardware alone.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Describe each file, validation and model in full.")
+    ] = False,
     workspace: o.WorkspaceOption = None,
     *,
     source: "Sidecar",
@@ -49,7 +52,7 @@ def run(
 
     The files are copied into the workspace. With no file, it does whatever is still due there.
     """
-    from kernel_pipeline.cli.views import show_ingested, show_run
+    from kernel_pipeline.cli.run_view import show_ingested, show_run
     from kernel_pipeline.pipeline.corrections import namesakes
     from kernel_pipeline.pipeline.run import add_files
     from kernel_pipeline.pipeline.workload import workload_findings
@@ -69,9 +72,7 @@ def run(
         tell(f"error: {error}")
 
     def on_ingested(result: "RunResult") -> None:
-        show_ingested(result)
-        for file in filter(lambda file: file.corrects, result.files):
-            show(as_one_line(f"{file.name} corrects {some_of(file.corrects)}, which is left out"))
+        show_ingested(result, verbose=verbose)
         settled = {file.name for file in result.files if file.refusal is not None or file.corrects}
         for path, earlier in namesakes(opened, [] if replace else added).items():
             if name_of(opened, path) not in settled:
@@ -83,7 +84,7 @@ def run(
                 )
 
     result = catch_up(opened, added, on_ingested, validate=not no_validate, replace=replace)
-    show_run(result)
+    show_run(result, verbose=verbose)
     for finding in workload_findings(opened):
         warn(finding)
     raise typer.Exit(0 if result.succeeded and not errors else 1)

@@ -2,79 +2,20 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.report import changes, status, tables
-from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation
 
 if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.run import RunResult
     from kernel_pipeline.pipeline.validation.dispatch import Validated
 
 _MAX_LISTED = 20
-
-
-def show_ingested(result: "RunResult") -> None:
-    for replacement in result.replacements:
-        for name, copy in replacement.removed.items():
-            tell(f"replaced the earlier {name}; {copy} keeps a copy")
-        for name in replacement.linked:
-            tell(f"the earlier {name} counts no more; it lies behind a link, so it is not deleted")
-        for name, why in replacement.kept.items():
-            warn(f"kept the earlier {name}: {why}")
-    is_short = len(result.files) <= _MAX_LISTED
-    files_by_warning: dict[str, list[str]] = {}
-    for file in result.files:
-        if file.same_as:
-            show(f"{file.name}: the same drop as {file.same_as}")
-        elif file.summary:
-            lines = file.summary.lines()[: None if is_short else 1]
-            show(f"{file.name}: " + "\n  ".join(lines))
-            for warning in file.summary.warnings:
-                if is_short:
-                    warn(f"{file.name}: {warning}")
-                else:
-                    files_by_warning.setdefault(warning, []).append(file.name)
-    for warning, names in files_by_warning.items():
-        warn(f"{some_of(names, 3)}: {warning}")
-    show_refusals(result)
-
-
-def show_refusals(result: "RunResult") -> None:
-    for file in result.files:
-        if file.refusal is not None:
-            tell(f"error: {file.name} is refused: {file.refusal}")
-
-
-def show_run(result: "RunResult") -> None:
-    for verdict in result.verdicts:
-        show_validation(verdict)
-    show()
-    show_decisions(result)
-    show_models(result.snapshot)
-    if any(
-        model.speed_history and model.speed_history.slowdowns for model in result.snapshot.models
-    ):
-        show('\nIf a slowdown is meant, say so: `kernel-pipeline accept --reason "…"`')
-    show_failures(result)
-
-
-def show_decisions(result: "RunResult") -> None:
-    for key, decision in result.decisions:
-        announce = warn if decision.action == "refused" else tell
-        announce(f"{key}: {decision.describe()}")
-    for path in result.quarantined:
-        warn(f"{path} is in quarantine until `kernel-pipeline release` frees it")
-
-
-def show_failures(result: "RunResult") -> None:
-    for failure in dict.fromkeys(result.failures):
-        tell(f"error: {failure}")
 
 
 def show_validated(outcome: "Validated", *, with_table: bool) -> None:
@@ -90,14 +31,14 @@ def show_models(snapshot: Snapshot) -> None:
     for note in status.unused_baselines(snapshot):
         warn(note)
     if not snapshot.models:
-        show(_why_no_model(snapshot))
+        show(why_no_model(snapshot))
         return
-    show_table([_model_row(model) for model in snapshot.models])
+    show_table([model_row(model) for model in snapshot.models])
     for model in snapshot.models:
-        show("\n  - ".join([f"\n{model.key}", *_model_lines(model)]))
+        show("\n  - ".join([f"\n{model.key}", *(text for _, text in model_lines(model))]))
 
 
-def _model_row(model: ModelSnapshot) -> tables.Row:
+def model_row(model: ModelSnapshot) -> tables.Row:
     return {
         "model": model.key,
         "version": status.version_label(model, absent="–"),
@@ -109,21 +50,28 @@ def _model_row(model: ModelSnapshot) -> tables.Row:
     }
 
 
-def _model_lines(model: ModelSnapshot) -> list[str]:
-    if model.verdict is None or model.verdict.status == "not_run":
-        lines = [f"not validated: {status.why_not_validated(model.verdict)}"]
+def model_lines(model: ModelSnapshot) -> Iterator[tuple[str, str]]:
+    """Yields all that is said of a model, each line with an id for its kind."""
+    if model.verdict is None:
+        yield "ship", "not validated yet"
+    elif model.verdict.status == "not_run":
+        yield "ship", f"not validated: {model.verdict.reason}"
     else:
         ship = status.ship_answer(model)
-        lines = [f"ship? {ship.answer}. {ship.reason}"]
-    lines += filter(None, [changes.speed_line(model)])
-    lines += [note.text for note in status.model_notes(model)]
-    lines += status.headlines(model)
+        yield "ship", f"ship? {ship.answer}. {ship.reason}"
+    if speed := changes.speed_line(model):
+        yield "slowdown" if has_slowdown(model) else "speed", speed
+    yield from ((note.id, note.text) for note in status.model_notes(model))
+    yield from (("workload", line) for line in status.headlines(model))
     if header := status.exported_header(model):
-        lines.append(f"exported header: {header.describe()}")
-    return lines
+        yield "header", f"exported header: {header.describe()}"
 
 
-def _why_no_model(snapshot: Snapshot) -> str:
+def has_slowdown(model: ModelSnapshot) -> bool:
+    return bool(model.speed_history and model.speed_history.slowdowns)
+
+
+def why_no_model(snapshot: Snapshot) -> str:
     if not snapshot.drops:
         return "No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`."
     if all(drop.status != "ingested" for drop in snapshot.drops):

@@ -58,18 +58,11 @@ class HeaderFigure(BaseModel, defer_build=True):
                 f"{efficiency_text(self.efficiency_mean, self.partial)} of the oracle {where},"
                 f" against {efficiency_text(self.full_model, self.partial)} for the full model"
             )
-            if round(self.efficiency_mean, 3) > round(self.full_model, 3):
-                text += (
-                    ". The model that it copies had seen them, so expect the lower figure on new"
-                    " problems"
-                )
-            return text
+            is_ahead = round(self.efficiency_mean, 3) > round(self.full_model, 3)
+            return text + ". Expect the lower figure on new problems" * is_ahead
         if self.predicted_share is None:
             return "not known, as no problem could be kept back to score it"
-        return (
-            f"too few of its picks have a timing; {where}, they are predicted to reach"
-            f" {self.predicted_share:.1%} of the speed of the full model's"
-        )
+        return f"{self.predicted_share:.1%} as fast as the full model (predicted, not measured)"
 
 
 @dataclass

@@ -61,6 +61,8 @@ class RunResult:
     verdicts: list[Validation] = field(default_factory=list)
     decisions: list[tuple[str, Decision]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    touched: set[str] = field(default_factory=set)
+    """The models that got a file, or were trained, validated or exported."""
     snapshot: Snapshot = field(init=False)
     """The workspace after the last stage."""
 
@@ -151,13 +153,15 @@ def bring_up_to_date(
         result.files.append(_file_result(workspace, ledger, name, corrections))
     on_ingested(result)
 
-    run(TRAIN)
+    drops = {ledger.files[file.name].drop for file in result.files if file.name in ledger.files}
+    result.touched = {key for drop in drops for key in ledger.drops[drop].valid_rows}
+    result.touched |= run(TRAIN).keys()
     if validate:
         for key, version in run(VALIDATE).items():
             verdict = workspace.model(key).validations(version).standing()
             if verdict and verdict.status != "not_run":
                 result.verdicts.append(verdict)
-    run(EXPORT)
+    result.touched |= run(EXPORT).keys() | {verdict.key for verdict in result.verdicts}
     run(REPORT)
     prune(workspace)
 

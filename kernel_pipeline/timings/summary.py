@@ -34,8 +34,8 @@ class Summary(BaseModel, defer_build=True):
     """The problems of each direction, type and so on, where the file has several."""
     absent: Absent | None = None
 
-    def lines(self) -> list[str]:
-        """Returns the summary as plain text, less the warnings."""
+    def lines(self, *, brief: bool = False) -> list[str]:
+        """Returns the summary as plain text, less the warnings. `brief` keeps what may surprise."""
         ranges = (
             f"{name} {low:g}" if low == high else f"{name} {low:.10g}–{high:.10g}"
             for name, (low, high) in self.ranges.items()
@@ -52,6 +52,8 @@ class Summary(BaseModel, defer_build=True):
         ):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
+        if brief:
+            del lines[1:]
         if self.absent == "slow":
             lines.append("each problem's best few: a kernel with no row is slower (absent: slow)")
         if self.pad_fixup_rows:
@@ -59,7 +61,7 @@ class Summary(BaseModel, defer_build=True):
             lines.append(f"pad fix-up: set pad_m/n/k in {changed}")
         lines += [f"not valid: {count:,} × {cause}" for cause, count in self.failures.items()]
         lines += [f"  {example}" for example in self.unreadable_examples]
-        for best in self.best:
+        for best in () if brief else self.best:
             speed = f"{best.tflops:.4g} TFLOPS" if best.tflops else f"{best.latency_ms:.4g} ms"
             problem = f"{best.kind} {best.problem}".lstrip()
             lines.append(f"best for {problem}: {best.kernel} ({speed})")

@@ -109,10 +109,13 @@ class Quality(BaseModel, defer_build=True):
                 f"{counted(self.spikes, 'timing', 'is')} {what} {self.spike_examples[0]}. Spikes"
                 " hardly move a model. To be rid of one, correct its file and `run --replace` it"
             )
-        return oddities + [
-            f"these kernels time exactly alike everywhere, and may be one build: {some_of(names)}"
-            for names in self.alike_kernels
-        ]
+        if groups := self.alike_kernels:
+            more = f"; so do {counted(len(groups) - 1, 'more group')}" if len(groups) > 1 else ""
+            oddities.append(
+                "these kernels time exactly alike everywhere, and may be one build:"
+                f" {some_of(groups[0])}{more}"
+            )
+        return oddities
 
 
 class DatasetInfo(BaseModel, defer_build=True):

@@ -126,8 +126,8 @@ def train(
 def _warm_start_notes(start: WarmStart | None, related: Sequence[RelatedVersion]) -> list[Note]:
     if start:
         text = (
-            f"it starts from version {start.related.number} of {start.related.key}, corrected by"
-            f" its own timings. That makes {start.share:.0%} of each prediction"
+            f"it starts from version {start.related.number} of {start.related.key}, which gives"
+            f" {start.share:.0%} of each prediction"
         )
         return [Note("source", text)]
     if related:
@@ -149,7 +149,12 @@ def _tiling_notes(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | No
     guesses = {_tiled_axes(fitted) for fitted in (trainer, *(fold.trainer for fold in folds))}
     if len(names & set(trainer.data.problems)) < 2 or len(guesses) > 1:
         return []
-    return [Note("inferred_tiling", f"the model guesses from the timings, as_gemm: {tiling}")]
+    return [
+        Note(
+            "inferred_tiling",
+            f"the timings suggest this tiling, which the model uses: as_gemm: {tiling}",
+        )
+    ]
 
 
 def _tiled_axes(trainer: Trainer) -> frozenset[tuple[str, str]]:

@@ -93,7 +93,7 @@ def test_a_silent_step_is_still_reported_with_what_is_left(monkeypatch):
     with progress.observing("sweeping") as observer:
         observer.progress(Work("measuring", "problem"), 1, 3)
         wait_for(lambda: reports, 30)
-    assert re.match(r"sweeping, \d+ s so far; measuring: 1 of 3 problems, ", reports[0])
+    assert re.match(r"measuring: 1 of 3 problems, [\w ]+$", reports[0])
 
 
 def test_counts_agree_with_their_nouns_and_verbs():

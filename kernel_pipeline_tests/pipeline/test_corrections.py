@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.cli.views import show_ingested
+from kernel_pipeline.cli.run_view import show_ingested
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
 from kernel_pipeline.pipeline.stages import INGEST

@@ -116,7 +116,7 @@ def test_a_kernel_that_only_seemed_fastest_does_not_win(workspace, trap):
     _, winners, said = search("--builds", 9, *ONE)
     assert winners["size=4"][0] == "bowl:A=4:B=2:C=6"
     assert "Nothing is left to build" in said
-    assert "best for size=4: bowl:A=4:B=2:C=6" in call("run", "--no-validate").out
+    assert "best for size=4: bowl:A=4:B=2:C=6" in call("run", "--no-validate", "--verbose").out
     assert Selector.load().best({"size": 4}).kernel == "bowl:A=4:B=2:C=6"
 
 

@@ -183,7 +183,8 @@ def test_run_status_and_the_report_say_so(workspace):
     speed = json.loads(call("status", "--json").out)["models"][0]["speed"]
     assert (len(speed["slowdowns"]), len(speed["nights"])) == (1, 2)
     call("accept", "--reason", "it is known")
-    assert "That is accepted: it is known" in call("run").out
+    assert "slower" not in call("run").out
+    assert "That is accepted: it is known" in call("status").out
     assert ">Slower<" not in (workspace.root / "reports" / "report.html").read_text()
 
 

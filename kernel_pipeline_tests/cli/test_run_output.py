@@ -1,0 +1,48 @@
+"""`run` says what changed, each thing once."""
+
+import pytest
+
+from kernel_pipeline_tests.support import KERNELS, KEY, PROGRESS, call, drop, timings
+
+pytestmark = pytest.mark.usefixtures("without_jobs")
+TYPES = ("fp16", "bf16", "fp32", "fp8")
+
+
+def said(*arguments):
+    called = call("run", *arguments)
+    return [line for line in (called.out + called.err).splitlines() if not PROGRESS.match(line)]
+
+
+def test_many_files_and_models_take_a_screen_and_no_line_comes_twice(workspace):
+    for dtype in TYPES:
+        for layout in ("rcr", "rrr", "crr"):
+            table = timings(12, kernels=KERNELS[:6])
+            table["kernel"] = table["kernel"].str.replace("fp16_rcr", f"{dtype}_{layout}")
+            for number, (_, rows) in enumerate(table.groupby(list("mnk"))):
+                drop(workspace, f"{dtype}{layout}{number}.csv", rows)
+    lines = list(filter(None, said()))
+    assert len(set(lines)) == len(lines) <= 22
+    assert lines[0].startswith("144 files: 864 rows, ")
+    assert sum("is not attached" in line for line in lines) == 1
+    assert "and 3 smaller models" in lines
+    assert len(said("--verbose")) > 40
+
+
+def test_a_model_that_was_not_touched_is_not_named(workspace):
+    drop(workspace, "a.csv", timings(12))
+    assert any(KEY in line for line in said())
+    assert said() == ["1 model is up to date."]
+    other = timings(12)
+    drop(workspace, "b.csv", other.assign(kernel=other["kernel"].str.replace("fp16", "bf16")))
+    lines = said()
+    assert any("bf16" in line for line in lines)
+    assert not any(KEY in line for line in lines)
+
+
+def test_many_refusals_are_counted_and_status_names_each(workspace):
+    for number in range(9):
+        (workspace.inbox / f"{number}.csv").write_text(f"nothing,{number}\n")
+    lines = said()
+    assert sum("is refused:" in line for line in lines) == 5
+    assert any("4 more files are refused" in line for line in lines)
+    assert call("status").out.count(": refused:") == 9
