@@ -1,6 +1,5 @@
 """How drops, models and validations read in a terminal."""
 
-import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -107,11 +106,7 @@ def show_backlog(backlog: status.Backlog) -> None:
 def show_validation(validation: Validation) -> None:
     show(f"\n{validation.key}, version {validation.version}")
     if validation.results:
-        names = [
-            side.kernel for result in validation.results for side in (result.pick, result.oracle)
-        ]
-        start, separator, _ = os.path.commonprefix(names).rpartition("_")
-        shared = start + separator if sys.stdout.isatty() else ""
+        shared = tables.shared_prefix(validation) if sys.stdout.isatty() else ""
         if shared:
             show(f"kernel names start with {shared}")
         show_table(tables.validation_rows(validation, shared))

@@ -152,7 +152,7 @@ def _last_batch(step: Step) -> dg.MaterializeResult | None:
     return None
 
 
-@asset("train", {"file"})
+@asset("ship", {"file"})
 def workload(step: Step) -> dg.MaterializeResult:
     """The problems that you run, from workload.yaml. They weight the gate, exports and report."""
     return metadata.workload_view(step.snapshot).result()
@@ -169,9 +169,9 @@ def training_set(step: Step) -> dg.MaterializeResult:
 
 @asset(
     "train",
-    {"xgboost", "scikitlearn"},
+    {"xgboost", "numpy"},
     TRAIN,
-    deps=["training_set", "workload"],
+    deps=["training_set"],
     options=TrainingOptions,
     code_version=TRAINING_VERSION,
 )
@@ -239,7 +239,7 @@ def exports(step: Step) -> dg.MaterializeResult:
     return (view or empty_view("nothing to export", metadata.UNSERVED)).result()
 
 
-@asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
+@asset("ship", {"pandas"}, deps=["workload"], deps_on_all=["hardware_validation"])
 def baseline(step: Step) -> dg.MaterializeResult:
     """What you ship today, from workload.yaml, and the time that each version saves against it."""
     update_comparisons(step.workspace)

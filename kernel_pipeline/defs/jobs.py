@@ -195,7 +195,7 @@ def action_job(project: Project, name: str) -> dg.JobDefinition:
                 context.log.info(work.describe(done, total))
 
         observer = Observer(context.log.warning, progress)
-        with plain_failures():
+        with plain_failures(action.descriptions or action.options.model_fields):
             options = read_options(action.options, context.op_config, project.workspace)
             action.do(_JobContext(project, context.instance, observer, context.log.info), options)
 

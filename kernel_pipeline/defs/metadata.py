@@ -11,6 +11,7 @@ import dagster as dg
 
 from kernel_pipeline.common.text import data_url, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
+from kernel_pipeline.defs.wording import in_ui_terms
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
 from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.workload import workload_shares
@@ -209,7 +210,8 @@ def validation_view(model: ModelSnapshot, validation: Validation) -> View:
             entries["verdict that stands"] = plain(f"version {number}, in service: {verdict}")
         if validation.efficiency_mean is None:
             return entries
-        rows = tables.validation_rows(validation)
+        shared = tables.shared_prefix(validation)
+        rows = tables.validation_rows(validation, shared)
         return entries | {
             **_plotted("efficiency on hardware", validation.efficiency_mean, validation.partial),
             "95% interval": tables.interval_text(validation.interval),
@@ -223,6 +225,7 @@ def validation_view(model: ModelSnapshot, validation: Validation) -> View:
                 for row in rows
             ),
             "kernels and speeds": _wide_table([_escaped(row) for row in rows]),
+            **({"their names start with": shared} if shared else {}),
             "remarks": bullets("remark", tables.validation_remarks(validation)),
             "method": bullets("condition", tables.validation_conditions(validation)),
         }
@@ -474,8 +477,8 @@ def bullets(heading: str, lines: Iterable[str]) -> dg.MetadataValue:
 
 
 def plain(message: str) -> str:
-    """Turns the backticks around a command into quotation marks, where no Markdown is drawn."""
-    return re.sub("`([^`]+)`", r"“\1”", message)
+    """Words a message for the UI, with quotation marks for backticks, as no Markdown is drawn."""
+    return re.sub("`([^`]+)`", r"“\1”", in_ui_terms(message))
 
 
 def as_markdown(message: str) -> str:

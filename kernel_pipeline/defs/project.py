@@ -1,7 +1,7 @@
 """A workspace as Dagster sees it: its names, its partitions, its jobs and their runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.defs.wording import in_ui_terms
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, REPORT, TRAIN, VALIDATE, Stage
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.workspace.leases import hold_lease
@@ -162,12 +163,14 @@ class Project:
 
 
 @contextmanager
-def plain_failures() -> Iterator[None]:
+def plain_failures(settings: Collection[str] | None = None) -> Iterator[None]:
     """Turns an error that the user can fix into Dagster's `Failure`, with the way out.
 
     The run history keeps only an error's class name and text, so the wording is done here.
+    With a launchpad's `settings`, it is in the UI's terms.
     """
     try:
         yield
     except (PipelineError, OSError) as error:
-        raise dg.Failure(cause_of(error)) from error
+        cause = cause_of(error)
+        raise dg.Failure(cause if settings is None else in_ui_terms(cause, settings)) from error

@@ -70,7 +70,7 @@ def _config_field(name: str, field: FieldInfo, description: str | None) -> dg.Fi
     if field.annotation is bool:
         kind = dg.Bool
     elif get_origin(field.annotation) is Literal:
-        kind = dg.Enum(name, [dg.EnumValue(word) for word in get_args(field.annotation)])
+        kind = dg.Enum(name, [dg.EnumValue(word) for word in (*get_args(field.annotation), _UNSET)])
     elif field.annotation in (str, str | None):
         kind = dg.Noneable(dg.String)
     default = _UNSET if field.default in (None, ()) else field.default
@@ -148,7 +148,9 @@ class asset:
             can_subset=True,
         )
         def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
-            with plain_failures():
+            # A command's own runs keep the command line's words.
+            settings = self.options.model_fields if self.options else ()
+            with plain_failures(None if project.observer else settings):
                 step = self._step(project, context, getattr(context.resources, folder))
                 if key in context.selected_asset_keys:
                     yield self._result(compute, step)

@@ -20,6 +20,7 @@ from kernel_pipeline.defs.checks import CHECKS, WorkspaceCheck
 from kernel_pipeline.defs.project import LATEST, Project
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN
 from kernel_pipeline.pipeline.status import read_snapshot, report_entry
+from kernel_pipeline.pipeline.training_inputs import inputs_of
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 
 # Dagster gives a sensor a minute, and a model's charts may have to be drawn first.
@@ -86,6 +87,11 @@ def _reconcile_partitions(
 def _missing_events(
     project: Project, instance: dg.DagsterInstance, snapshot: Snapshot, keys: list[str]
 ) -> Iterator[dg.AssetMaterialization]:
+    # In a new history, a model whose training set was never shown would read "Unsynced".
+    training_sets = project.key("training_set")
+    for key in sorted({*keys} - instance.get_materialized_partitions(training_sets)):
+        if (inputs := inputs_of(project.workspace, key)) and not inputs.stale:
+            yield metadata.training_set_view(project.workspace, inputs).event(training_sets, key)
     views: dict[str, Callable[[ModelSnapshot], metadata.View | None]] = {
         "model": partial(metadata.model_view, project),
         "hardware_validation": metadata.newest_validation_view,
@@ -95,11 +101,16 @@ def _missing_events(
         tags = instance.event_log_storage.get_latest_tags_by_partition(
             project.key(asset), dg.DagsterEventType.ASSET_MATERIALIZATION, [metadata.DATA_VERSION]
         )
+        last = _last_materialization(instance, project.key(asset))
+        # The asset's overview shows its last event, which must not be of a model that is gone.
+        is_gone = last is not None and last.partition_key not in _model_keys(snapshot)
         for key in keys:
             view = view_of(snapshot.model(key))
             if view is None and asset == "exports" and tags.get(key):
                 view = metadata.empty_view("nothing is exported", "see the check exports_complete")
-            if view and view.data_version != tags.get(key, {}).get(metadata.DATA_VERSION):
+            shown = tags.get(key, {}).get(metadata.DATA_VERSION)
+            if view and (is_gone or view.data_version != shown):
+                is_gone = False
                 yield view.event(project.key(asset), key)
 
 

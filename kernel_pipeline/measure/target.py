@@ -101,7 +101,8 @@ class BenchmarkTarget:
         gpus = find_gpus(catalog)
         if not gpus.usable:
             raise PipelineError(
-                f"{gpus.why_none()}. To compile only, pass --build-only and --device"
+                f"{gpus.why_none()}."
+                " `kernel-pipeline sweep --build-only --device DEVICE` only compiles"
             )
         return [gpu for gpu in gpus.usable if gpu.device == gpus.usable[0].device]
 

@@ -6,12 +6,11 @@ A check covers the whole workspace, since the graph shows only its last result.
 from typing import NamedTuple
 
 from kernel_pipeline.report.changes import slowdown_line
-from kernel_pipeline.report.status import ship_answer, unused_baselines
+from kernel_pipeline.report.status import ship_answer, standing_refusal, unused_baselines
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
-from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Severity, Snapshot
-from kernel_pipeline.workspace.state import Decision
+from kernel_pipeline.workspace.snapshot import Finding, Severity, Snapshot
 
 
 class CheckOutcome(NamedTuple):
@@ -90,25 +89,11 @@ def promotion(snapshot: Snapshot) -> CheckOutcome:
         if drop.status == "quarantined"
     ]
     for model in snapshot.all_models:
-        if model.key in snapshot.fed_keys and (refusal := _standing_refusal(model)):
+        if model.key in snapshot.fed_keys and (refusal := standing_refusal(model)):
             findings.append(_about(model.key, "error", "data_refused", refusal.describe()))
         if model.damage:
             findings.append(Finding("error", "damaged", model.damage, model.key))
     return CheckOutcome(findings, "no drop is in quarantine, and no model's data is refused")
-
-
-def _standing_refusal(model: ModelSnapshot) -> Decision | None:
-    """Finds the refusal of the data that the model has now, unless a promotion overruled it."""
-    for decision in reversed(model.state.decisions):
-        if decision.action in ("promoted", "held", "withdrawn"):
-            return None
-        if decision.rule == "nothing_valid":
-            return decision
-        if decision.action == "refused" and decision.version:
-            refused = model.version_record(decision.version)
-            if refused and refused.inputs_digest == model.state.trained_on:
-                return decision
-    return None
 
 
 def enough_data(snapshot: Snapshot) -> CheckOutcome:
@@ -227,7 +212,10 @@ def baseline_applies(snapshot: Snapshot) -> CheckOutcome:
     ]
     findings += [Finding("warning", "unused_baseline", text) for text in unused_baselines(snapshot)]
     compared = sum(
-        1 for model in snapshot.all_models if model.comparison and model.comparison.baselines
+        bool(result and result.compared and model.comparison.baselines)
+        for model in snapshot.all_models
+        if model.comparison and model.served_number
+        for result in [model.comparison.of_version(model.served_number)]
     )
     success = f"it applies to {counted(compared, 'model')}" if compared else None
     return CheckOutcome(findings, success)

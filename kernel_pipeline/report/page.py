@@ -24,6 +24,7 @@ from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.sidecar import SearchCurve
 from kernel_pipeline.training.evaluation_record import Result
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.version import Version
 
 _MAX_ROWS = 50
@@ -81,6 +82,7 @@ def _template() -> jinja2.Template:
         "is_figure": is_figure,
         "percent": percent,
         "prose": _prose,
+        "breakable": _breakable,
     }
     return environment.get_template("page.html.j2")
 
@@ -88,6 +90,11 @@ def _template() -> jinja2.Template:
 def _prose(message: object) -> Markup:
     """Escapes a message, and sets the commands that it quotes in backticks as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def _breakable(name: str) -> Markup:
+    """Lets a long name break between its parts, and nowhere else."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_,/|:])(?=.{4})", name))
 
 
 def _total_saving(models: list[ModelSnapshot]) -> str | None:
@@ -178,11 +185,24 @@ def _section(model: ModelSnapshot, charts: Mapping[str, bytes]) -> _Section:
     return section
 
 
+def _last_decisions(decisions: Sequence[Decision]) -> dict[int | None, str]:
+    """Says what last became of each version. A rollback's reason is about the one that it ended."""
+    texts: dict[int | None, str] = {}
+    served = None
+    for decision in decisions:
+        if decision.action == "rolled back":
+            texts[served] = f"taken out by a rollback: {decision.reason}"
+            texts[decision.version] = f"back in service, in place of version {served}"
+        else:
+            texts[decision.version] = f"{decision.action}: {decision.reason}"
+        if decision.action in ("promoted", "rolled back"):
+            served = decision.version
+    return texts
+
+
 def _history_rows(model: ModelSnapshot, versions: list[Version]) -> list[Row]:
-    last_decisions = {
-        decision.version: f"{decision.action}: {decision.reason}"
-        for decision in model.state.decisions
-    }
+    last_decisions = _last_decisions(model.state.decisions)
+    in_service = " (in service, pinned)" if model.state.pinned else " (in service)"
     rows = []
     for version in reversed(versions):
         number = version.number
@@ -190,7 +210,7 @@ def _history_rows(model: ModelSnapshot, versions: list[Version]) -> list[Row]:
         on_hardware = efficiency_text(verdict.efficiency_mean, verdict.partial) if verdict else "–"
         rows.append(
             {
-                "version": f"{number}{' (in service)' if number == model.served_number else ''}",
+                "version": f"{number}{in_service if number == model.served_number else ''}",
                 "trained": f"{version.created_at:%Y-%m-%d %H:%M}",
                 "problems": f"{version.problems:,}",
                 "mean": tables.held_out_efficiency(version, "mean"),

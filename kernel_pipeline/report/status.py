@@ -14,6 +14,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.timings.figures import FEW_PROBLEMS
 from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Snapshot
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version import Version
 
@@ -233,7 +234,10 @@ def _note_texts(model: ModelSnapshot) -> Iterator[tuple[str, str | None]]:
     """Yields each possible note's id, with its text if it applies."""
     yield "damaged", model.damage
     for decision in model.state.decisions[-1:]:
-        if decision.action in ("refused", "held", "rolled back"):
+        is_over = decision.action == "refused" and not (
+            standing_refusal(model) or _has_drop_in_quarantine(model)
+        )
+        if decision.action in ("refused", "held", "rolled back") and not is_over:
             yield "last_decision", decision.describe()
     if model.key not in model.snapshot.fed_keys:
         yield "no_drops", "no file in the inbox feeds it any more"
@@ -253,6 +257,24 @@ def _note_texts(model: ModelSnapshot) -> Iterator[tuple[str, str | None]]:
         yield "exports_incomplete", model.current_exports.problem
     yield "comparison_failed", model.comparison_error
     yield "export_failed", model.export_error
+
+
+def _has_drop_in_quarantine(model: ModelSnapshot) -> bool:
+    return not model.state.quarantined.keys().isdisjoint(model.snapshot.ledger.active())
+
+
+def standing_refusal(model: ModelSnapshot) -> Decision | None:
+    """Finds the refusal of the data that the model has now, unless a promotion overruled it."""
+    for decision in reversed(model.state.decisions):
+        if decision.action in ("promoted", "held", "withdrawn"):
+            return None
+        if decision.rule == "nothing_valid":
+            return decision
+        if decision.action == "refused" and decision.version:
+            refused = model.version_record(decision.version)
+            if refused and refused.inputs_digest == model.state.trained_on:
+                return decision
+    return None
 
 
 def _raised_pass_mark(snapshot: Snapshot, verdict: Validation) -> str | None:

@@ -1,5 +1,7 @@
 """Versions, validations and evaluations as rows and sentences, for the terminal, UI and page."""
 
+import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -149,8 +151,19 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
             f"oracle {unit}": speed(result.oracle),
             "timing noise (95%)": "" if result.same_kernel else interval_text(result.interval),
         }
-        for result in validation.results
+        for result in sorted(validation.results, key=_worst_first)
     ]
+
+
+def _worst_first(result: ProblemResult) -> float:
+    return math.inf if result.efficiency is None else result.efficiency
+
+
+def shared_prefix(validation: Validation) -> str:
+    """Returns the whole words that all its kernels' names start with."""
+    names = [side.kernel for result in validation.results for side in (result.pick, result.oracle)]
+    start, separator, _ = os.path.commonprefix(names).rpartition("_")
+    return start + separator
 
 
 def _grade(result: ProblemResult) -> str:

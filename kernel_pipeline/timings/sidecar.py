@@ -258,7 +258,9 @@ def sidecar_names(name: str) -> list[str]:
 
 def sidecar_advice(cause: str, name: str, keys: Mapping[str, object]) -> str:
     """Words a refusal that ends in the sidecar which would settle it."""
-    text = yaml.safe_dump(dict(keys), sort_keys=False, allow_unicode=True)
+    # In braces, it stays valid where a table or a log joins the lines.
+    style: dict[str, Any] = {"default_flow_style": True, "width": 10**6, "sort_keys": False}
+    text = yaml.safe_dump(dict(keys), allow_unicode=True, **style)
     place = f"{Path(name).name}{SIDECAR_SUFFIX}"
     return f"{cause}, in {place} or as an argument in Python:\n{indent(text, '  ').rstrip()}"
 

@@ -203,3 +203,49 @@ def test_the_workload_and_the_baseline_are_assets_that_follow_their_files(served
     calls.write_text("nothing of use")
     ui.sensors(may_fail=True)
     assert ui.check("workload", "workload_readable")[0] == "red"
+
+
+def unsynced(ui, asset, partition):
+    node = ui.ask(
+        """query($it: AssetKeyInput!, $partition: String) { assetNodeOrError(assetKey: $it) {
+            ... on AssetNode { staleCauses(partition: $partition) { reason dependency { path } } } }
+        }""",
+        it={"path": [asset]},
+        partition=partition,
+    )
+    return node["staleCauses"]
+
+
+def test_a_model_that_is_up_to_date_is_never_unsynced(served, ui):
+    def settled():
+        ui.sensors()
+        return unsynced(ui, "model", KEY)
+
+    assert settled() == []
+    drop(served, "more.csv", timings(10, seed=3))
+    assert settled() == []
+    drop(served, "other.csv", timings(10, seed=4), device="mi325x")
+    assert settled() == []
+    drop(served, "bad.csv", scrambled(timings(seed=2)))
+    assert settled() == []
+    assert ui.launch("rollback", model=KEY) == "SUCCESS"
+    assert settled() == []
+    ui.materialize_all()
+    assert settled() == []
+
+
+def test_the_overview_is_of_a_model_that_serves_after_a_file_has_moved(served, ui):
+    drop(served, "other.csv", timings(10, seed=4), device="mi325x")
+    ui.sensors()
+    for path in list(served.inbox.rglob("other.csv*")):
+        path.unlink()
+    ui.sensors()
+    assert ui.shown("exports").get("files")
+
+
+def test_a_mistake_is_told_in_the_launchpads_terms(served, ui):
+    drop(served, "other.csv", timings(10, seed=4), device="mi325x")
+    ui.sensors()
+    assert ui.launch("rollback") == "FAILURE"
+    assert "name one with the setting “model”" in ui.last_failure()
+    assert ui.launch("validate", "hardware_validation", KEY, sample="") == "SUCCESS"
