@@ -183,12 +183,15 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
         count = 1
     seeds = [settings.seed * 1000 + number for number in range(count)]
     target = log_ms - prior[rows]
-    # A small table is soon fitted by any optimizer, and plain AdamW guesses better beyond it.
-    schedule = Schedule(min(steps, _MIN_STEPS), 256, decay=0.7, rate=0.03)
+    # With no features of the pair, the network must learn how problem and kernel interact.
+    has_pair_features = bool(sample.pairs.features.names.pair)
+    decay = 0.2 if has_pair_features else 0.01
     if len(log_ms) > SMALL_TABLE:
-        # With no features of the pair, the network must learn how problem and kernel interact.
-        decay = 0.2 if sample.pairs.features.names.pair else 0.01
         schedule = Schedule(steps, 512, decay, rotates=True)
+    elif data.about.lists_all_that_apply and not has_pair_features:
+        schedule = Schedule(min(steps, _MIN_STEPS), 256, decay, rotates=True)
+    else:  # plain AdamW guesses better at the many kernels that a small table says little of
+        schedule = Schedule(min(steps, _MIN_STEPS), 256, decay=0.7, rate=0.03)
     return fit_networks(
         matrix[rows], data.problem[rows], log_ms, target, schedule, seeds, NetworkShape(), was_cut
     )
