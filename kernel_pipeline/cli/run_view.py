@@ -70,8 +70,11 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
     snapshot = result.snapshot
     models = [model for model in snapshot.models if model.key in result.touched]
     for verdict in result.verdicts:
-        if verbose or (verdict.status != "passed" and len(result.verdicts) == 1):
+        is_alone = len(result.verdicts) == 1  # of several, the table of models has the figures
+        if verbose or (is_alone and verdict.status != "passed"):
             views.show_validation(verdict)
+        elif is_alone:
+            show(verdict.summary())
     show_decisions(result, verbose=verbose)
     if verbose or not snapshot.models:
         views.show_models(snapshot)

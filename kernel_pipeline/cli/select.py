@@ -45,7 +45,7 @@ def select(
             "--max-workspace",
             "--workspace-limit",
             metavar="SIZE",
-            help="Only MIOpen solvers that need at most this workspace: bytes, or as in 512MiB.",
+            help="Only MIOpen solvers that fit this scratch memory: bytes, or as in 512MiB.",
         ),
     ] = None,
     output: Annotated[

@@ -33,6 +33,7 @@ from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.timings.sidecar import Sidecar, is_sidecar
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.comparisons import comparison_entry
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.state import Decision
@@ -62,7 +63,7 @@ class RunResult:
     decisions: list[tuple[str, Decision]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)
-    """The models that got a file, or were trained, validated or exported."""
+    """The models that got a file, or were trained, validated, exported or compared."""
     snapshot: Snapshot = field(init=False)
     """The workspace after the last stage."""
 
@@ -162,6 +163,9 @@ def bring_up_to_date(
             if verdict and verdict.status != "not_run":
                 result.verdicts.append(verdict)
     result.touched |= run(EXPORT).keys() | {verdict.key for verdict in result.verdicts}
+    for key, state in workspace.model_states().items():
+        if (comparison := comparison_entry(workspace, state)) and not comparison.is_current():
+            result.touched.add(key)
     run(REPORT)
     prune(workspace)
 
