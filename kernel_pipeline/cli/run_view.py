@@ -20,7 +20,8 @@ _MOST_MODELS = 9
 _MOST_LINES = 5
 _MOST_REMARKS = 8
 _NUMBER = re.compile(r"(?<!\w)\d[\d,.]*")
-_URGENT = ("damaged", "slowdown", "export_failed", "comparison_failed", "exports_incomplete")
+_FIRST = ["damaged", "do_not_ship", "slowdown", "export_failed", "exports_incomplete"]
+_FIRST += ["comparison_failed", "ship", "speed", "workload"]
 # These ask nothing of the user, or were said while the model was trained.
 _LEFT_TO_STATUS = {"header", "fixed_ranking", "fixed_first", "nearest_first", "no_source"}
 _LEFT_TO_STATUS |= {"one_kernel", "shortlisted_problems", "unscored_problems", "winners_only"}
@@ -125,7 +126,7 @@ def _show_briefly(models: Sequence[ModelSnapshot]) -> None:
         for kind, text in views.model_lines(model)
         if kind not in _LEFT_TO_STATUS
     ]
-    lines.sort(key=lambda line: line[1] not in _URGENT and not line[2].startswith("ship? No."))
+    lines.sort(key=lambda line: _FIRST.index(line[1]) if line[1] in _FIRST else len(_FIRST))
     said = [(key, text) for key, _, text in lines]
     most = _MOST_REMARKS if len(models) == 1 else _MOST_LINES
     _say_once(lambda text: show(f"- {text}"), said, "model", everyone=len(models), most=most)

@@ -57,7 +57,10 @@ def model_lines(model: ModelSnapshot) -> Iterator[tuple[str, str]]:
         yield "ship", f"not validated: {model.verdict.reason}"
     else:
         ship = status.ship_answer(model)
-        yield "ship", f"ship? {ship.answer}. {ship.reason}"
+        yield (
+            "do_not_ship" if ship.answer == "No" else "ship",
+            f"ship? {ship.answer}. {ship.reason}",
+        )
     if speed := changes.speed_line(model):
         yield "slowdown" if has_slowdown(model) else "speed", speed
     yield from ((note.id, note.text) for note in status.model_notes(model))
