@@ -224,6 +224,7 @@ def test_an_unclear_verdict_takes_more_problems_before_it_rolls_back(
     assert Selector.load().version == serves
 
 
+@pytest.mark.usefixtures("good_models")
 def test_recorded_oracles_of_sparse_data_give_a_partial_verdict(workspace, device):
     drop(
         workspace, "a.csv", table(120).groupby(list("mnk")).sample(6, random_state=0), device="cpu"

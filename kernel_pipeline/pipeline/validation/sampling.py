@@ -182,7 +182,9 @@ def fresh_trials(
             is_inside = selector.model.domain.contains(selector.read_problem(fields), op)[0]
         except PipelineError:  # the family has a value that the model does not answer for
             continue
-        (inside if is_inside else outside).append(fields)
+        group = inside if is_inside else outside
+        if len(group) < count and eligible(selector, fields):
+            group.append(fields)
         if len(inside) == count:
             break
     chosen = sorted([*inside, *outside][:count], key=lambda fields: op.flops(fields) or 0)
