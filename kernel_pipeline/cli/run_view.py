@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli import views
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
-from kernel_pipeline.pipeline.status import report_path
 from kernel_pipeline.report.status import unused_baselines
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.plurals import agreeing, counted
@@ -19,6 +18,9 @@ _MOST_FILES = 3
 _MOST_MODELS = 9
 _MOST_LINES = 5
 _MOST_REMARKS = 8
+_MOST_REFUSALS = 15
+# So that each of several models takes one line of 80 columns.
+_FEW_COLUMNS = ("model", "problems", "held-out mean", "on hardware")
 _NUMBER = re.compile(r"(?<!\w)\d[\d,.]*")
 _FIRST = ["damaged", "do_not_ship", "slowdown", "export_failed", "exports_incomplete"]
 _FIRST += ["comparison_failed", "ship", "speed", "workload"]
@@ -59,9 +61,9 @@ def show_ingested(result: "RunResult", *, verbose: bool = False) -> None:
 
 def show_refusals(result: "RunResult", *, verbose: bool = False) -> None:
     refused = [file for file in result.files if file.refusal is not None]
-    for file in refused[: None if verbose else _MOST_LINES]:
+    for file in refused[: None if verbose else _MOST_REFUSALS]:
         tell(f"error: {file.name} is refused: {file.refusal}")
-    if not verbose and (more := len(refused) - _MOST_LINES) > 0:
+    if not verbose and (more := len(refused) - _MOST_REFUSALS) > 0:
         tell(
             f"error: {counted(more, 'more file', 'is')} refused; `kernel-pipeline status` says why"
         )
@@ -86,7 +88,7 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
     if any(map(views.has_slowdown, models)):
         show('If a slowdown is meant, say so: `kernel-pipeline accept --reason "…"`')
     if models:
-        show(f"More is in `kernel-pipeline status`, and in {report_path(snapshot.workspace)}")
+        show("`kernel-pipeline status` and `kernel-pipeline report` say more.")
     elif snapshot.models and result.succeeded:
         show(f"{counted(len(snapshot.models), 'model', 'is')} up to date.")
     show_failures(result)
@@ -117,7 +119,8 @@ def _show_briefly(models: Sequence[ModelSnapshot]) -> None:
     largest = sorted(models, key=lambda model: -model.served.pairs if model.served else 0)
     shown = {model.key for model in largest[:_MOST_MODELS]}
     show()
-    show_table([views.model_row(model) for model in models if model.key in shown])
+    rows = [views.model_row(model) for model in models if model.key in shown]
+    show_table([{name: row[name] for name in _FEW_COLUMNS} for row in rows] if rows[1:] else rows)
     more = len(models) - len(shown)
     show(f"and {counted(more, 'smaller model')}" if more else "")
     lines = [

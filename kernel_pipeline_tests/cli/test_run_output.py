@@ -13,7 +13,8 @@ def said(*arguments):
     return [line for line in (called.out + called.err).splitlines() if not PROGRESS.match(line)]
 
 
-def test_many_files_and_models_take_a_screen_and_no_line_comes_twice(workspace):
+def test_many_files_and_models_take_a_screen_and_no_line_comes_twice(workspace, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     for dtype in TYPES:
         for layout in ("rcr", "rrr", "crr"):
             table = timings(12, kernels=KERNELS[:6])
@@ -40,9 +41,9 @@ def test_a_model_that_was_not_touched_is_not_named(workspace):
 
 
 def test_many_refusals_are_counted_and_status_names_each(workspace):
-    for number in range(9):
+    for number in range(19):
         (workspace.inbox / f"{number}.csv").write_text(f"nothing,{number}\n")
     lines = said()
-    assert sum("is refused:" in line for line in lines) == 5
+    assert sum("is refused:" in line for line in lines) == 15
     assert any("4 more files are refused" in line for line in lines)
-    assert call("status").out.count(": refused:") == 9
+    assert call("status").out.count(": refused:") == 19

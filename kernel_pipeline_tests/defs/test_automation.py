@@ -99,7 +99,7 @@ def test_a_run_with_nothing_due_imports_no_dagster_and_still_prunes(served):
     modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "kernel_pipeline.pipeline.stages" in modules
     assert "dagster" not in modules
-    assert KEY in result.stdout
+    assert "1 model is up to date" in result.stdout
     assert not abandoned.exists()
 
 

@@ -145,7 +145,7 @@ def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone
         result = call("run", path, "--device", "mi300x", "--no-validate")
         assert (result.code, "both count" in result.err) == (0, False)
         assert (Selector.load().best(problem).kernel == KERNELS[0]) == is_false
-    assert "night.csv corrects" in result.out
+    assert "night.csv: corrects" in result.out
     assert len(list(workspace.inbox.rglob("night.csv"))) == 2
 
 
