@@ -355,6 +355,8 @@ def test_arguments_status_and_signals_are_the_programs_own():
     process = start([*EXEC, "--", "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "$HOME", "--"])
     assert (process.communicate(), process.returncode) == (("--help $HOME --\n", ""), 7)
 
+    # Dagster gives SIGTERM the handler of SIGINT, which a background job ignores.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     process = start([*EXEC, "--", "sh", "-c", "echo ready; exec sleep 200"])
     process.stdout.readline()
     process.terminate()
