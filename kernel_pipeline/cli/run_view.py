@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from kernel_pipeline.cli import views
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.report.status import unused_baselines
+from kernel_pipeline.report.tables import validation_remarks
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.workspace.snapshot import ModelSnapshot
@@ -72,10 +73,12 @@ def show_refusals(result: "RunResult", *, verbose: bool = False) -> None:
 def show_run(result: "RunResult", *, verbose: bool) -> None:
     snapshot = result.snapshot
     models = [model for model in snapshot.models if model.key in result.touched]
+    remarked: list[str] = []
     for verdict in result.verdicts:
         is_alone = len(result.verdicts) == 1  # of several, the table of models has the figures
         if verbose or (is_alone and verdict.status != "passed"):
-            views.show_validation(verdict)
+            views.show_validation(verdict, brief=not verbose)
+            remarked += validation_remarks(verdict)
         elif is_alone:
             show(verdict.summary())
     show_decisions(result, verbose=verbose)
@@ -84,7 +87,7 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
     else:
         for note in unused_baselines(snapshot):
             warn(note)
-        _show_briefly(models)
+        _show_briefly(models, remarked)
     if any(map(views.has_slowdown, models)):
         show('If a slowdown is meant, say so: `kernel-pipeline accept --reason "…"`')
     if models:
@@ -113,7 +116,7 @@ def show_failures(result: "RunResult") -> None:
         tell(f"error: {failure}")
 
 
-def _show_briefly(models: Sequence[ModelSnapshot]) -> None:
+def _show_briefly(models: Sequence[ModelSnapshot], remarked: Sequence[str]) -> None:
     if not models:
         return
     largest = sorted(models, key=lambda model: -model.served.pairs if model.served else 0)
@@ -127,7 +130,7 @@ def _show_briefly(models: Sequence[ModelSnapshot]) -> None:
         (model.key, kind, text)
         for model in models
         for kind, text in views.model_lines(model)
-        if kind not in _LEFT_TO_STATUS
+        if kind not in _LEFT_TO_STATUS and text not in remarked
     ]
     lines.sort(key=lambda line: _FIRST.index(line[1]) if line[1] in _FIRST else len(_FIRST))
     said = [(key, text) for key, _, text in lines]

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kernel_pipeline.pipeline.validation.dispatch import Validated
 
 _MAX_LISTED = 20
+_BRIEF_ROWS = 3
+_BRIEF_COLUMNS = ("problem", "efficiency", "pick", "oracle")
 
 
 def show_validated(outcome: "Validated", *, with_table: bool) -> None:
@@ -106,13 +108,16 @@ def show_backlog(backlog: status.Backlog) -> None:
                 show(f"  and {len(names) - _MAX_LISTED:,} more")
 
 
-def show_validation(validation: Validation) -> None:
+def show_validation(validation: Validation, *, brief: bool = False) -> None:
     show(f"\n{validation.key}, version {validation.version}")
     if validation.results:
         shared = tables.shared_prefix(validation) if sys.stdout.isatty() else ""
         if shared:
             show(f"kernel names start with {shared}")
-        show_table(tables.validation_rows(validation, shared))
+        rows = tables.validation_rows(validation, shared)
+        if brief:
+            rows = [{name: row[name] for name in _BRIEF_COLUMNS} for row in rows[:_BRIEF_ROWS]]
+        show_table(rows)
     show(
         validation.summary() if validation.status != "not_run" else f"not_run: {validation.reason}"
     )
@@ -123,5 +128,6 @@ def show_validation(validation: Validation) -> None:
             f" {percent(validation.noise_floor)}; the oracle itself in {same} of"
             f" {len(validation.results)}"
         )
-        lines = [*tables.validation_remarks(validation), *tables.validation_conditions(validation)]
-        show("\n".join(lines))
+        conditions = [] if brief else tables.validation_conditions(validation)
+        for line in [*tables.validation_remarks(validation), *conditions]:
+            show(line)

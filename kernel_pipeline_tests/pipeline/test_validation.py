@@ -34,7 +34,10 @@ from kernel_pipeline_tests.support import (
 def test_a_false_record_fails_a_plain_run_and_then_answers_only_by_number(stored, device, tmp_path):
     workspace = without_header(stored(cpu_versions, 1))
     device.special = lambda *pair: 1e4 / true_ms(*pair)
-    assert call("run").code == 1
+    ran = call("run")
+    assert ran.code == 1
+    assert len(ran.out.splitlines()) <= 25
+    assert ran.out.count("beat the recorded oracle") == 1
     verdict = model_status()["validation"]
     assert (verdict["status"], verdict["sample"]) == ("failed", "fresh")
     assert verdict["efficiency_mean"] < 0.5
