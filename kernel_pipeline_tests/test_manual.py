@@ -106,7 +106,7 @@ def anchors(page):
 
 def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
