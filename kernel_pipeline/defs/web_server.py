@@ -5,7 +5,7 @@ import html
 import os
 from collections.abc import Collection
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from dagster_webserver import app, cli
 from graphql import GraphQLError, OperationDefinitionNode, OperationType, parse
@@ -16,6 +16,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from kernel_pipeline.defs.assets import ASSETS
+from kernel_pipeline.defs.project import Project
 from kernel_pipeline.defs.server import TOKEN_VARIABLE, current_token
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, report_path
 from kernel_pipeline.workspace.workspace import Workspace
@@ -134,6 +136,14 @@ def _report(_: Request) -> Response:
     return HTMLResponse(path.read_bytes(), headers={"Cache-Control": "no-store"})
 
 
+def _graph(_: Request) -> Response:
+    """Leads to the asset graph with its groups open, in place of an empty timeline."""
+    project = Project(Workspace.at())
+    groups = {spec.group_name for define in ASSETS for spec in define(project).specs}
+    expanded = ",".join(sorted(f"global@global:{group}" for group in groups))
+    return RedirectResponse(f"/asset-groups?{urlencode({'expanded': expanded})}")
+
+
 class _Webserver(app.DagsterWebserver):
     def build_middleware(self) -> list[Middleware]:
         hosts = os.environ.get(HOSTS_VARIABLE, "").replace(",", " ").split()
@@ -141,7 +151,7 @@ class _Webserver(app.DagsterWebserver):
         return [access, *super().build_middleware()]
 
     def build_routes(self) -> list[Any]:
-        return [Route(REPORT_ADDRESS, _report), *super().build_routes()]
+        return [Route("/", _graph), Route(REPORT_ADDRESS, _report), *super().build_routes()]
 
 
 if __name__ == "__main__":

@@ -124,8 +124,9 @@ def test_the_owner_gets_in_by_the_printed_address_and_another_page_does_not(
     assert (workspace.root / "ui-token").stat().st_mode & 0o777 == 0o600
     browser.get(ui)
     assert "?token=" in browser.find_element("tag name", "body").text
+    browser.set_window_size(1366, 900)
     browser.get(address)
-    wait_for(lambda: "Runs" in browser.find_element("tag name", "body").text, 60)
+    wait_for(lambda: "training_set" in browser.find_element("tag name", "body").text, 60)
     assert token not in browser.current_url
     assert browser.execute_async_script(TRY_EVERYTHING, ui, "{ version }") == "open"
 
