@@ -376,8 +376,9 @@ def speed_view(snapshot: Snapshot) -> View:
             ),
             **_images("best times, night by night", pictures),
             "the newest drops": _wide_table(nights),
+            # A label with no spaces would not wrap, and push the values out of sight.
             **{
-                f"{key}: best time (ms)": history.points[-1].ms
+                f"best ms, {key.replace('.', ' ')}": float(f"{history.points[-1].ms:.4g}")
                 for key, history in histories.items()
                 if history.points
             },

@@ -88,7 +88,7 @@ class Gpus:
     def why_none(self) -> str:
         if faults := self.faults():
             return f"no GPU can be used ({'; '.join(faults)})"
-        return "no GPU is attached (`kernel-pipeline doctor` says what was tried)"
+        return "no GPU was found (`kernel-pipeline doctor` says why)"
 
 
 def find_host(catalog: Catalog) -> LocalDevice:

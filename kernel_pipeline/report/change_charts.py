@@ -83,7 +83,7 @@ def _pairs(axes: Axes, compared: Compared, unit: str) -> None:
 
 def speed_history_image(history: SpeedHistory) -> bytes:
     """Draws each night's best times, and marks where the toolchain changed."""
-    page = new_figure(9.6, 3.2)
+    page = new_figure(8.0, 3.0)  # what the UI's dialog shows whole
     axes = page.add_subplot()
     points = history.points
     ms = np.array([point.ms for point in points])

@@ -124,7 +124,7 @@ def markdown(changes: Changes) -> str:
 def slowdown_line(history: SpeedHistory, night: Night) -> str:
     assert night.changes
     first = history.nights[night.began or 0]
-    since = "" if first is night else f", as since {first.name}"
+    since = "" if first is night else f", starting with {first.name}"
     return f"{_label(night)} is slower than before{since}: {_causes(night.changes, history.limit)}"
 
 
