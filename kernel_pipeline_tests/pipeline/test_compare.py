@@ -302,3 +302,10 @@ def test_a_problem_whose_new_winner_is_wrong_has_lost_its_time():
     model = changes(old, new)
     assert [(entry["kernel"], entry["unsolved"]) for entry in model["now_failing"]] == [(LOSER, 3)]
     assert model["is_over"]
+
+
+def test_problems_that_slowed_less_than_others_are_not_called_faster():
+    is_large = NEW.m > NEW.m.quantile(0.3)
+    model = changes(OLD, scaled(NEW, 3, is_large & ~NEW.kernel.isin(KERNELS[-5:])))
+    assert model["is_over"]
+    assert [shift for shift in model["all_kernels"] if shift["ratio"] < 1] == model["faster"] == []

@@ -88,7 +88,7 @@ class Shifts:
         """The deviation of what a problem's kernels share by chance, such as a busy moment."""
         scatter = self.pairs.shared.copy()
         for found in self.of_all:
-            scatter[found.pairs] -= np.log(found.shift.ratio)
+            scatter[found.pairs] -= np.median(scatter[found.pairs])
         by_problem = pd.Series(scatter).groupby(self.pairs.problem).first()
         return deviation_of((by_problem - by_problem.median()).to_numpy())
 
@@ -97,6 +97,9 @@ class Shifts:
         pairs, problems = self.pairs, self._by_problem.index.to_numpy()
         shared = self._by_problem.to_numpy()
         noise = deviation_of(np.diff(shared)) / np.sqrt(2)
+        # That part is relative to other problems, so one that only slowed less would look faster.
+        actual = pd.Series(pairs.change).groupby(pairs.problem).median().to_numpy()
+        shared = np.clip(shared, np.minimum(actual, 0), np.maximum(actual, 0))
         error = np.hypot(noise / np.sqrt(len(shared)), self._typical_noise / np.sqrt(len(pairs)))
         found = []
         for sign in _SIGNS:
@@ -109,7 +112,7 @@ class Shifts:
             opposite = np.count_nonzero(-values > np.median(values[moved]) / 2)
             is_many = moved.sum() >= min(max(_FEW * len(moved), _LEAST_PROBLEMS), len(moved))
             if where or (is_many and is_lopsided(moved.sum(), opposite)):
-                shift = _shift(shared, extent)
+                shift = _shift(actual, extent)
                 found.append(Found(shift, np.flatnonzero(np.isin(pairs.problem, problems[moved]))))
         return found
 
