@@ -1,7 +1,8 @@
 """Keeps each model's folder in exports/ in step with its served version.
 
 1. Only a complete new set of files replaces an earlier one.
-2. The files of a version that failed or was rolled back go, even if nothing can replace them.
+2. Files that must not ship go, even if nothing can replace them: those of a version that failed or
+   was rolled back, and those from before a kernel was barred.
 3. A file is ours only while it is as recorded. No other is ever overwritten or removed.
 4. A program may read the folder at any time, so the folder is never away.
 """
@@ -32,6 +33,7 @@ from kernel_pipeline.workspace.exports import (
     ExportSettings,
     are_exports_current,
     as_settings,
+    bars_digest,
     candidates_path,
     checked_settings,
     exports_entry,
@@ -95,7 +97,9 @@ def _publish(
         return previous
     with ExitStack() as on_failure:
         # To go on shipping a version that was withdrawn is worse than to ship none.
-        if is_withdrawn := _is_withdrawn(store, state, previous):
+        bars = bars_digest(workspace, state)
+        lacks_bars = bool(previous and bars and previous.bars != bars)
+        if is_withdrawn := lacks_bars or _is_withdrawn(store, state, previous):
             folder.distrust_if_unrecorded()
             on_failure.callback(folder.withdraw)
         settings = checked_settings(workspace, key, **changes)
@@ -104,7 +108,7 @@ def _publish(
         record = new.record
         if changes and not new.exports and not is_withdrawn:
             raise PipelineError(record.problem or "these settings give this model no export")
-        record.inputs_digest = entry.inputs_digest
+        record.inputs_digest, record.bars = entry.inputs_digest, bars
         if previous and not is_withdrawn and (lost := _lost(entry.folder, previous, new.failed)):
             why = f": {record.problem}" if record.problem else ""
             problem = f"exports/ keeps its set of version {previous.version}, as a new one lacks"

@@ -28,6 +28,7 @@ from kernel_pipeline.common.settings import Settings, Share
 from kernel_pipeline.exporting.results import CurvePoint, HeaderFigure
 from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.comparisons import setting_digest, setting_path
 from kernel_pipeline.workspace.feedback import feedback_files
@@ -85,6 +86,8 @@ class ExportRecord(BaseModel, defer_build=True):
     curve: list[CurvePoint] = []
     problem: str | None = None
     """Why the header, or everything, was not exported."""
+    bars: str = ""
+    """The `bars_digest` that its files obey."""
     is_behind: bool = False
     """No complete set could take this one's place, so its files are of earlier inputs."""
 
@@ -153,7 +156,7 @@ def _check_candidates(workspace: Workspace, candidates: str) -> None:
     if not (path := candidates_path(workspace, candidates)).exists():
         known = some_of(named_sets(workspace), 20)
         raise PipelineError(
-            f"candidates: no such file as {path}, and no such kernel set (there are {known})"
+            f"candidates: no such file as {path}, and no such kernel set (the sets: {known})"
         )
 
 
@@ -196,6 +199,13 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
         "workload": setting_digest(workspace, "files"),
         "files": [stat_key(setting_path(workspace, name)) for name in files],
     }
+
+
+def bars_digest(workspace: Workspace, state: ModelState) -> str:
+    """Identifies what no version may propose, whenever it was trained. Empty if nothing is."""
+    failures = [path.name for path in feedback_files(workspace, state.key)]
+    bars = (state.suspects and asdict(state.suspects), retired_kernels(workspace), failures)
+    return digest(*(bar or None for bar in bars)) if any(bars) else ""
 
 
 def are_exports_current(workspace: Workspace, state: ModelState) -> bool:

@@ -199,6 +199,21 @@ def test_a_set_that_lacks_its_header_replaces_nothing(stored, monkeypatch):
     assert list(shipped_files(exported)) == ["selector.kpmodel"]
 
 
+def test_a_set_that_may_propose_a_barred_kernel_goes_even_for_an_incomplete_one(
+    exported, monkeypatch
+):
+    def no_header(_):
+        raise PipelineError("it cannot be distilled")
+
+    monkeypatch.setattr("kernel_pipeline.exporting.cpp.header.write", no_header)
+    table = timings(40, seed=2)
+    drop(exported, "checked.csv", table.assign(correct=table["kernel"] != KERNELS[0]))
+    run_until(exported, EXPORT)
+    assert "selector.hpp" not in shipped_files(exported)
+    shipped = Selector.from_file(exports_folder(exported, KEY) / "selector.kpmodel")
+    assert KERNELS[0] not in map(str, shipped.rank({"m": 512, "n": 512, "k": 512}))
+
+
 def test_a_full_disk_leaves_the_earlier_set_intact(exported, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
