@@ -1,6 +1,7 @@
 """What `run` prints: what changed, each thing once, and what to do next."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,21 +11,23 @@ from kernel_pipeline.report.status import unused_baselines
 from kernel_pipeline.report.tables import validation_remarks
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.plurals import agreeing, counted
-from kernel_pipeline.workspace.snapshot import ModelSnapshot
+from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.run import FileResult, RunResult
+    from kernel_pipeline.timings.summary import Summary
 
 _MOST_FILES = 3
 _MOST_MODELS = 9
 _MOST_LINES = 5
 _MOST_REMARKS = 8
-_MOST_REFUSALS = 15
+_MOST_ALARMS = 15
 # So that each of several models takes one line of 80 columns.
 _FEW_COLUMNS = ("model", "problems", "held-out mean", "on hardware")
 _NUMBER = re.compile(r"(?<!\w)\d[\d,.]*")
-_FIRST = ["damaged", "do_not_ship", "slowdown", "export_failed", "exports_incomplete"]
-_FIRST += ["comparison_failed", "ship", "speed", "workload"]
+# Each of these is said in full, and no lesser remark takes its place.
+_ALARMS = ["damaged", "do_not_ship", "wrong_results", "slowdown", "export_failed"]
+_ALARMS += ["exports_incomplete", "comparison_failed"]
 # These ask nothing of the user, or were said while the model was trained.
 _LEFT_TO_STATUS = {"header", "fixed_ranking", "fixed_first", "nearest_first", "no_source"}
 _LEFT_TO_STATUS |= {"one_kernel", "shortlisted_problems", "unscored_problems", "winners_only"}
@@ -49,6 +52,7 @@ def show_ingested(result: "RunResult", *, verbose: bool = False) -> None:
         rows = counted(sum(summary.rows for _, summary in read), "row")
         valid = sum(summary.valid_rows for _, summary in read)
         show(f"{counted(len(read), 'file')}: {rows}, {valid:,} valid")
+        _show_invalid_rows(read)
 
     def say(write: Callable[[str], None], texts: Callable[["FileResult"], Iterable[str]]) -> None:
         said = ((file.name, text) for file in files for text in texts(file))
@@ -60,11 +64,24 @@ def show_ingested(result: "RunResult", *, verbose: bool = False) -> None:
     show_refusals(result, verbose=verbose)
 
 
+def _show_invalid_rows(read: Sequence[tuple[str, "Summary"]]) -> None:
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for name, summary in read:
+        for cause, count in summary.failures.items():
+            counts[cause][name] = count
+    commonest = sorted(counts, key=lambda cause: -counts[cause].total())
+    for cause in commonest[:_MOST_LINES]:
+        files = some_of((name for name, _ in counts[cause].most_common()), _MOST_FILES)
+        show(f"  not valid: {counts[cause].total():,} × {cause}, in {files}")
+    if rest := commonest[_MOST_LINES:]:
+        show(f"  and {counted(len(rest), 'rarer cause')}")
+
+
 def show_refusals(result: "RunResult", *, verbose: bool = False) -> None:
     refused = [file for file in result.files if file.refusal is not None]
-    for file in refused[: None if verbose else _MOST_REFUSALS]:
+    for file in refused[: None if verbose else _MOST_ALARMS]:
         tell(f"error: {file.name} is refused: {file.refusal}")
-    if not verbose and (more := len(refused) - _MOST_REFUSALS) > 0:
+    if not verbose and (more := len(refused) - _MOST_ALARMS) > 0:
         tell(
             f"error: {counted(more, 'more file', 'is')} refused; `kernel-pipeline status` says why"
         )
@@ -76,7 +93,7 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
     remarked: list[str] = []
     for verdict in result.verdicts:
         is_alone = len(result.verdicts) == 1  # of several, the table of models has the figures
-        if verbose or (is_alone and verdict.status != "passed"):
+        if verbose or (is_alone and verdict.status != "passed" and not verdict.decides_nothing):
             views.show_validation(verdict, brief=not verbose)
             remarked += validation_remarks(verdict)
         elif is_alone:
@@ -89,12 +106,27 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
             warn(note)
         _show_briefly(models, remarked)
     if any(map(views.has_slowdown, models)):
-        show('If a slowdown is meant, say so: `kernel-pipeline accept --reason "…"`')
+        which = " --model KEY" if sum(map(views.has_slowdown, snapshot.models)) > 1 else ""
+        show(f'If a change is meant, say so: `kernel-pipeline accept{which} --reason "…"`')
     if models:
         show("`kernel-pipeline status` and `kernel-pipeline report` say more.")
     elif snapshot.models and result.succeeded:
         show(f"{counted(len(snapshot.models), 'model', 'is')} up to date.")
+        _show_what_still_waits(snapshot)
     show_failures(result)
+
+
+def _show_what_still_waits(snapshot: Snapshot) -> None:
+    states = Counter(drop.status for drop in snapshot.drops)
+    waiting = [
+        f"{counted(count, 'file', 'is')} {state}"
+        for state, count in states.items()
+        if state in ("refused", "quarantined")
+    ]
+    if slow := sum(map(views.has_slowdown, snapshot.models)):
+        waiting.append(f"{counted(slow, 'model', 'has')} a slowdown")
+    if waiting:
+        show(f"But {', and '.join(waiting)}: see `kernel-pipeline status`.")
 
 
 def show_decisions(result: "RunResult", *, verbose: bool = False) -> None:
@@ -132,9 +164,16 @@ def _show_briefly(models: Sequence[ModelSnapshot], remarked: Sequence[str]) -> N
         for kind, text in views.model_lines(model)
         if kind not in _LEFT_TO_STATUS and text not in remarked
     ]
-    lines.sort(key=lambda line: _FIRST.index(line[1]) if line[1] in _FIRST else len(_FIRST))
-    said = [(key, text) for key, _, text in lines]
-    most = _MOST_REMARKS if len(models) == 1 else _MOST_LINES
+    is_one = len(models) == 1
+    alarms = [(key, text) for alarm in _ALARMS for key, kind, text in lines if kind == alarm]
+    for key, text in alarms[:_MOST_ALARMS]:
+        show(f"- {text}" if is_one else f"- {key}: {text}")
+    if rest := [key for key, _ in alarms[_MOST_ALARMS:]]:
+        warn(f"{counted(len(rest), 'more fault')}, of {some_of(dict.fromkeys(rest))}: see `status`")
+    # Of several models, the table has each verdict already.
+    lines.sort(key=lambda line: (line[1] == "ship") != is_one)
+    said = [(key, text) for key, kind, text in lines if kind not in _ALARMS]
+    most = _MOST_REMARKS if is_one else _MOST_LINES
     _say_once(lambda text: show(f"- {text}"), said, "model", everyone=len(models), most=most)
 
 
@@ -161,10 +200,10 @@ def _say_once(
         (name, text), *others = group
         more = counted(len(others), f"more {noun}")
         if any(other != text for _, other in others):
-            write(f"{name}: {text} (likewise for {more})")
+            write(f"{name}: {text} (and {more}, with other figures)")
         elif len(group) == everyone:
             write(text)
         else:
             write(f"{name}{f' and {more}' if others else ''}: {text}")
     if not verbose and len(groups) > most:
-        write(f"and {counted(len(groups) - most, 'more remark')}, which --verbose shows")
+        write(f"and {counted(len(groups) - most, 'more remark')}")

@@ -121,7 +121,8 @@ def sweep(
 
         with observing("choosing the shortlists"):
             lines = write_commands(opened, request, commands, guard, print_result, warn)
-        tell("\n".join(lines))
+        for line in lines:  # an indented one is a command, which a break would spoil
+            tell(line, wrap=not line.startswith(" "))
         return
     chosen = []
     with observing() as observer:
@@ -171,7 +172,8 @@ def _write_pairs(chosen: list["ChosenPairs"], path: Path, guard: "Guard") -> Non
         guard.write(sidecar_path, sidecar, sidecar_kind)
     else:
         deliver(as_json(chosen), path, PAIRS, guard)
-    count = counted(sum(len(kernels) for part in chosen for _, kernels in part.tasks), "pair")
+    pairs = counted(sum(len(kernels) for part in chosen for _, kernels in part.tasks), "pair")
+    count = pairs if str(path) == "-" else f"wrote {path}: {pairs}"
     if saving := chosen[0].plan.saving:
         tell(saving)
     if not chosen[0].plan.request.shortlist:

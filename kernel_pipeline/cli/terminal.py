@@ -61,9 +61,9 @@ def show_as_it_is(text: object) -> None:
     _write(f"{for_terminal(str(text))}\n", sys.stdout)
 
 
-def tell(text: str) -> None:
+def tell(text: str, *, wrap: bool = True) -> None:
     """Prints a message for a person to standard error."""
-    _write_wrapped(text, sys.stderr)
+    _write_wrapped(text, sys.stderr, wrap=wrap)
 
 
 def warn(text: str) -> None:
@@ -105,9 +105,9 @@ def tell_table(rows: Sequence[Mapping[str, str]]) -> None:
         _write(for_terminal(line) + "\n", sys.stderr)
 
 
-def _write_wrapped(text: str, stream: TextIO) -> None:
+def _write_wrapped(text: str, stream: TextIO, *, wrap: bool = True) -> None:
     """Wraps the text only on a terminal, since a program or grep may read a pipe."""
-    width = width_of(stream) if stream.isatty() else None
+    width = width_of(stream) if wrap and stream.isatty() else None
     _write(f"{wrapped(for_terminal(text), width)}\n", stream)
 
 

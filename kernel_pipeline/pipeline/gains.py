@@ -59,8 +59,8 @@ class Gains:
                 for name, n in zip(names, counts, strict=True)
             ]
             return (
-                "the saving cannot be told without today's kernels and rivals' times, so the"
-                f" problems go by their share of the predicted time ({'; '.join(shares)})"
+                "the data does not tell the saving, so the problems are ranked by predicted time."
+                f" Of that, {'; '.join(shares)}"
             )
         today = np.nansum(self.tuned_ms + self.saving_ms)
         savings = [

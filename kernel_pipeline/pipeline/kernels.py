@@ -47,7 +47,7 @@ def find_list(workspace: Workspace, name: str) -> Path:
         return Path(name)
     if name not in sets:
         known = some_of(sets, 20)
-        raise PipelineError(f"{name}: no such file, and no such kernel set (there are {known})")
+        raise PipelineError(f"{name}: no such file, and no such kernel set (the sets: {known})")
     return sets[name]
 
 

@@ -77,7 +77,7 @@ class RunResult:
         return not (
             self.failures
             or any(file.refusal is not None for file in self.files)
-            or any(verdict.status != "passed" for verdict in self.verdicts)
+            or any(v.status != "passed" and not v.decides_nothing for v in self.verdicts)
             or any(decision.action == "refused" for _, decision in self.decisions)
             or set(self.added) & set(self.quarantined)
         )

@@ -12,7 +12,7 @@ from kernel_pipeline.common.text import (
     percent,
 )
 from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.runtime.plurals import agreeing, counted, out_of
+from kernel_pipeline.runtime.plurals import counted, out_of
 from kernel_pipeline.timings.comparing.record import (
     BestTimes,
     Changes,
@@ -125,20 +125,28 @@ def slowdown_line(history: SpeedHistory, night: Night) -> str:
     assert night.changes
     first = history.nights[night.began or 0]
     since = "" if first is night else f", starting with {first.name}"
-    return f"{_label(night)} is slower than before{since}: {_causes(night.changes, history.limit)}"
+    only_fails = all(isinstance(cause, Failing) for cause in night.changes.over(history.limit))
+    causes = _causes(night.changes, history.limit)
+    return f"{_label(night)} is {'worse' if only_fails else 'slower'} than before{since}: {causes}"
+
+
+def _standing_line(history: SpeedHistory, night: Night) -> str:
+    line = slowdown_line(history, night)
+    if night.standing_pairs == night.slowed_pairs:
+        return line
+    pairs = out_of(night.standing_pairs, night.slowed_pairs, "slow pair", "was")
+    return f"{line}. {pairs} not timed since"
 
 
 def speed_line(model: ModelSnapshot) -> str | None:
     """Answers "did anything get slower?" for a model, if it has drops to compare."""
     history = model.speed_history
     if history and history.slowdowns:
-        *earlier, newest = history.slowdowns
-        names = some_of((night.name for night in earlier), 3)
-        also = f". So {agreeing(len(earlier), 'is')} {names}" if earlier else ""
-        if newest.standing_pairs < newest.slowed_pairs:
-            pairs = out_of(newest.standing_pairs, newest.slowed_pairs, "slow pair", "was")
-            also = f". {pairs} not timed since{also}"
-        return f"{slowdown_line(history, newest)}{also}"
+        worst_first = sorted(history.slowdowns, key=lambda night: -(night.ratio or 1))
+        lines = [_standing_line(history, night) for night in worst_first[:_MOST_CAUSES]]
+        if rest := [night.name for night in worst_first[_MOST_CAUSES:]]:
+            lines.append(f"{some_of(rest, 3)} also got worse")
+        return ". ".join(lines)
     if not (history and model.is_speed_current and (night := history.last_compared)):
         return None
     assert night.changes

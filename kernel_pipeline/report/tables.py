@@ -209,7 +209,7 @@ def validation_remarks(validation: Validation) -> list[str]:
             f"what failed is in {validation.feedback}, and is not proposed again. If the device was"
             " at fault, delete that file and `validate` again"
         )
-    if validation.spot_check and not validation.is_fatal:
+    if validation.decides_nothing:
         remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
     if validation.lacks_kernels:
         remarks.append("each oracle is only the best of the kernels that the model knows")

@@ -88,7 +88,7 @@ def remarks_on(suspects: Suspects) -> list[str]:
         if name not in suspects.unchecked_leads:
             groups.setdefault(" and ".join(conditions), []).append(name)
     return [
-        f"after wrong results, {some_of(names, 3)} may be proposed only where the output was"
+        f"{some_of(names, 3)} gave wrong results, and may be proposed only where the output was"
         f" checked and right{f', or where {rule}' if rule else ''}"
         for rule, names in list(groups.items())[:5]
     ]

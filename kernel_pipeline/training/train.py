@@ -289,7 +289,10 @@ def _notes(
         note("unused_where", f"a pick may break `{text}`: the data lacks what it speaks of")
     if served in _PREDICTOR_NOTES:
         note("fixed_ranking" if served == "fixed" else served, _PREDICTOR_NOTES[served])
-    return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]
+    quality = data.about.quality
+    for text in quality.remarks():
+        note("wrong_results" if text in quality.restrictions else "data_quality", text)
+    return notes
 
 
 def timings_of(data: TrainingSet) -> MeasuredTimes:

@@ -111,6 +111,10 @@ class Validation(BaseModel, defer_build=True):
         ran = [r.efficiency for r in self.results if r.efficiency and not r.pick.failure_kind]
         return len(ran) >= ENOUGH_PROBLEMS and bool(np.mean(ran) < pass_mark)
 
+    @property
+    def decides_nothing(self) -> bool:
+        return self.spot_check and not self.is_fatal
+
     def summary(self) -> str:
         if self.efficiency_mean is None:
             return f"{self.status.replace('_', ' ')}: {self.reason}"

@@ -135,8 +135,8 @@ class Version(BaseModel, defer_build=True):
             reasons.append(f"it knows only {self.kernels:,} of its family's {self.space:,} kernels")
         if self.partial:
             reasons.append("each oracle is only the best of the kernels timed on its problem")
-        if self.partial and self.picks_timed is not None:
-            reasons.append(f"{self.picks_timed:.0%} of the held-out picks had a timing")
+        if self.partial and self.picks_timed is not None and self.picks_timed < 0.995:
+            reasons.append(f"only {self.picks_timed:.0%} of the held-out picks had a timing")
         if self.figures and CUT_PICKS in self.note_ids:
             reasons.append("some picks were cut from the table, and their times are assumed")
         if not reasons:

@@ -47,3 +47,25 @@ def test_many_refusals_are_counted_and_status_names_each(workspace):
     assert sum("is refused:" in line for line in lines) == 15
     assert any("4 more files are refused" in line for line in lines)
     assert call("status").out.count(": refused:") == 19
+
+
+def test_no_slowdown_or_wrong_kernel_gives_way_to_another_remark(workspace):
+    def night(number, change):
+        for place, dtype in enumerate(TYPES[:3]):
+            for layout in ("rcr", "rrr"):
+                table = change(timings(12, kernels=KERNELS[:6], night=number), place)
+                names = table["kernel"].str.replace("fp16_rcr", f"{dtype}_{layout}")
+                drop(workspace, f"{dtype}_{layout}_{number}.csv", table.assign(kernel=names))
+        return said()
+
+    night(0, lambda table, _: table)
+    lines = night(
+        1,
+        lambda table, place: table.assign(
+            latency_ms=table["latency_ms"] * (1.2 + place), correct=table["kernel"] != KERNELS[1]
+        ),
+    )
+    for alarm in ("is slower than before", "gave wrong results"):
+        assert sum(alarm in line for line in lines) == 6
+    assert any("× wrong result" in line for line in lines)
+    assert "But 6 models have a slowdown" in said()[-1]

@@ -1,5 +1,6 @@
 """From a log to a library's file: `workload --rank`, `sweep --commands` and `export --into`."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -46,7 +47,7 @@ def follow(*flags, problems="app.log", output="time.sh"):
     """Runs the commands that `sweep` tells its user to run."""
     called = call("sweep", "--shortlist", "--problems", problems, "--commands", output, *flags)
     assert called.code == 0, called.err
-    *timing, run = called.err.partition("and then here:\n")[2].splitlines()
+    *timing, run = re.split("all but the last on .*:\n", called.err)[1].splitlines()
     subprocess.run("\n".join(timing), shell=True, capture_output=True)
     ran = call(*shlex.split(run)[1:])
     assert ran.code == 0, ran.err

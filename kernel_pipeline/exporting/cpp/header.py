@@ -94,11 +94,12 @@ def write(request: HeaderRequest) -> Export:
     student, figure = distillation.student, distillation.figure
     version = distillation.selector.file.version
     efficiency = f"Its efficiency: {figure.describe()}"
-    reserve = len(student.names) - student.shortlist
+    scored = f"it chooses among {counted(student.shortlist, 'kernel')}"
+    if reserve := len(student.names) - student.shortlist:
+        scored += f", and {reserve} more where none of those can run"
     export = Export(
         header_text(student, version, request.namespace, f"{efficiency}.", request.adapter),
-        f"it scores {counted(student.shortlist, 'kernel')}, and has {reserve} in reserve."
-        f" {efficiency}",
+        f"{scored}. {efficiency}",
         header=figure,
         scored_kernels=student.shortlist,
     )

@@ -297,7 +297,8 @@ def _refuse_new_drops(contest: Contest, reason: str) -> GateVerdict:
 def no_worse(contest: Contest) -> GateVerdict:
     """Promotes a version that no rule has stopped, and notes the version that it trails."""
     served = contest.served.version
-    reason = contest.against_served.describe("no worse", served.number)
+    outcome = "not clearly worse" if contest.against_served.loss > 0 else "no worse"
+    reason = contest.against_served.describe(outcome, served.number)
     if contest.on_workload:
         reason += f"; and no worse on the workload: {contest.on_workload.evidence}"
     if contest.behind_best:

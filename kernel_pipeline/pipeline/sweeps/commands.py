@@ -88,7 +88,7 @@ def write_commands(
         guard.write(path, text, plan_sidecar_kind(text))
     for warning in result.warnings:
         warn(warning)
-    next_steps = [f"on the {device}, and then here:", *(f"  {step}" for step in steps)]
+    next_steps = [f"run these, all but the last on the {device}:", *(f"  {step}" for step in steps)]
     return [f"wrote {output}: {result.summary}", saving, *(next_steps if steps else ())]
 
 
