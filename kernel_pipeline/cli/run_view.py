@@ -136,7 +136,7 @@ def show_decisions(result: "RunResult", *, verbose: bool = False) -> None:
             for key, decision in result.decisions
             if (decision.action == "refused") == is_refusal
         )
-        _say_once(write, said, "model", verbose=verbose)
+        _say_once(write, said, "model", most=_MOST_ALARMS, verbose=verbose)
     news = {*result.added, *(file.name for file in result.files)}
     if paths := [path for path in result.quarantined if verbose or path in news]:
         names = some_of(paths, len(paths) if verbose else _MOST_FILES)
