@@ -26,6 +26,8 @@ CORES_VARIABLE = "KERNEL_PIPELINE_CORES"
 _IDLE_SECONDS = 20
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _POLL_SECONDS = 0.1
+import_lock = threading.Lock()
+"""For an import on a thread. A package with circular imports breaks if two threads load it."""
 _pool_lock = threading.Lock()
 _to_parent: Any = None
 
@@ -81,7 +83,8 @@ def on_threads(
 
 def in_worker(function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls a function in one of the processes that all threads share, and waits for it."""
-    from joblib.externals import loky
+    with import_lock:
+        from joblib.externals import loky
 
     with _reporting_killed_workers():
         with _pool_lock:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.cores import import_lock
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
@@ -182,8 +183,9 @@ def _points(features: np.ndarray, timed: np.ndarray) -> tuple[Points, np.ndarray
 
 
 def _likeliest_variances(parts: np.ndarray, difference: np.ndarray) -> np.ndarray:
-    from scipy.linalg import cho_factor, cho_solve
-    from scipy.optimize import minimize
+    with import_lock:
+        from scipy.linalg import cho_factor, cho_solve
+        from scipy.optimize import minimize
 
     usual = np.full(len(parts), 2 * np.log(_USUAL_SIZE))
 
@@ -204,7 +206,8 @@ def _likeliest_variances(parts: np.ndarray, difference: np.ndarray) -> np.ndarra
 
 def _robust_weights(covariance: np.ndarray, noise: float, difference: np.ndarray) -> np.ndarray:
     """Solves twice. The second time, a timing that the first could not follow counts as noisier."""
-    from scipy.linalg import cho_factor, cho_solve
+    with import_lock:
+        from scipy.linalg import cho_factor, cho_solve
 
     weights = cho_solve(cho_factor(covariance), difference)
     excess = np.maximum((weights / _OUTLIER) ** 2 * noise - 1, 0)

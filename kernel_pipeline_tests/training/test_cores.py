@@ -95,3 +95,16 @@ def test_workers_end_with_a_killed_parent():
         assert worker.read_bytes()
         parent.kill()
     wait_for(lambda: not (worker.exists() and worker.read_bytes()), 15)
+
+
+@pytest.mark.slow
+def test_threads_may_be_the_first_to_need_a_worker(monkeypatch):
+    """With the cores given, nothing has imported joblib before they do."""
+    monkeypatch.setenv(CORES_VARIABLE, "8")
+    code = """if True:
+        import time
+        from kernel_pipeline.common.cores import in_worker, on_threads
+        late = lambda number: time.sleep(number * 0.012) or in_worker(abs, -number)
+        print(sum(on_threads(late, range(8))))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "28\n"
