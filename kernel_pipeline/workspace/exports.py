@@ -191,9 +191,7 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
         "served": state.served,
         "family size": version.space if version else None,
         "has failed": bool(store.validations(state.served[-1]).failure()),
-        "suspects": asdict(state.suspects),
-        "retired": retired_kernels(workspace),
-        "feedback": [path.name for path in feedback_files(workspace, state.key)],
+        **_bars(workspace, state),
         "settings": settings.model_dump(),
         "candidates": kernel_sets_digest(workspace, candidates) if candidates else None,
         "workload": setting_digest(workspace, "files"),
@@ -201,11 +199,19 @@ def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | 
     }
 
 
+def _bars(workspace: Workspace, state: ModelState) -> dict[str, Any]:
+    """Lists what no version may propose, whenever it was trained."""
+    return {
+        "suspects": asdict(state.suspects),
+        "retired": retired_kernels(workspace),
+        "feedback": [path.name for path in feedback_files(workspace, state.key)],
+    }
+
+
 def bars_digest(workspace: Workspace, state: ModelState) -> str:
-    """Identifies what no version may propose, whenever it was trained. Empty if nothing is."""
-    failures = [path.name for path in feedback_files(workspace, state.key)]
-    bars = (state.suspects and asdict(state.suspects), retired_kernels(workspace), failures)
-    return digest(*(bar or None for bar in bars)) if any(bars) else ""
+    """Identifies what no version may propose. It is empty if nothing is barred."""
+    bars = _bars(workspace, state)
+    return digest(bars) if state.suspects or bars["retired"] or bars["feedback"] else ""
 
 
 def are_exports_current(workspace: Workspace, state: ModelState) -> bool:
