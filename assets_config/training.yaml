@@ -2,7 +2,8 @@ folds: 5
 # A problem is scored if this many kernels were timed on it, or all that apply to it.
 min_candidates: 5
 
-# XGBoost. A table of thousands of problems with few rivals takes half the trees, at twice the rate.
+# XGBoost. A small table, or one of 1,500 problems or more with few rivals, takes half the trees at
+# twice the rate.
 trees: 80
 max_depth: 7
 learning_rate: 0.2
@@ -10,7 +11,7 @@ row_share: 0.8
 column_share: 0.3
 
 # The networks that the trees are blended with. Small training sets take fewer steps, and those
-# with thousands of problems and few rivals take one network and half the steps. A table that
+# with that many problems and few rivals take one network and half the steps. A table that
 # was cut to its best kernels takes twice as many networks.
 networks: 2
 network_steps: 1000

@@ -1,3 +1,5 @@
+"""The command line. Each command imports what it needs when it runs, so --help is quick."""
+
 import os
 from importlib import import_module
 

@@ -14,7 +14,7 @@ from kernel_pipeline.runtime.plurals import agreeing, counted
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 
 if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.run import FileResult, RunResult
+    from kernel_pipeline.pipeline.run import RunResult
     from kernel_pipeline.timings.summary import Summary
 
 _MOST_FILES = 3
@@ -54,13 +54,15 @@ def show_ingested(result: "RunResult", *, verbose: bool = False) -> None:
         show(f"{counted(len(read), 'file')}: {rows}, {valid:,} valid")
         _show_invalid_rows(read)
 
-    def say(write: Callable[[str], None], texts: Callable[["FileResult"], Iterable[str]]) -> None:
-        said = ((file.name, text) for file in files for text in texts(file))
+    copies = [(file.name, f"the same drop as {file.same_as}") for file in files if file.same_as]
+    corrections = [
+        (file.name, f"corrects {some_of(file.corrects)}, which is left out")
+        for file in files
+        if file.corrects
+    ]
+    warnings = [(name, text) for name, summary in read for text in summary.warnings]
+    for write, said in ((show, copies), (show, corrections), (warn, warnings)):
         _say_once(write, said, "file", verbose=verbose)
-
-    say(show, lambda file: [f"the same drop as {file.same_as}"] * bool(file.same_as))
-    say(show, lambda f: [f"corrects {some_of(f.corrects)}, which is left out"] * bool(f.corrects))
-    say(warn, lambda file: file.summary.warnings if file.summary else ())
     show_refusals(result, verbose=verbose)
 
 
@@ -91,8 +93,8 @@ def show_run(result: "RunResult", *, verbose: bool) -> None:
     snapshot = result.snapshot
     models = [model for model in snapshot.models if model.key in result.touched]
     remarked: list[str] = []
+    is_alone = len(result.verdicts) == 1  # of several, the table of models has the figures
     for verdict in result.verdicts:
-        is_alone = len(result.verdicts) == 1  # of several, the table of models has the figures
         if verbose or (is_alone and verdict.status != "passed" and not verdict.decides_nothing):
             views.show_validation(verdict, brief=not verbose)
             remarked += validation_remarks(verdict)

@@ -32,7 +32,7 @@ def show_models(snapshot: Snapshot) -> None:
     for note in status.unused_baselines(snapshot):
         warn(note)
     if not snapshot.models:
-        show(why_no_model(snapshot))
+        show(_why_no_model(snapshot))
         return
     show_table([model_row(model) for model in snapshot.models])
     for model in snapshot.models:
@@ -75,7 +75,7 @@ def has_slowdown(model: ModelSnapshot) -> bool:
     return bool(model.speed_history and model.speed_history.slowdowns)
 
 
-def why_no_model(snapshot: Snapshot) -> str:
+def _why_no_model(snapshot: Snapshot) -> str:
     if not snapshot.drops:
         return "No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`."
     if all(drop.status != "ingested" for drop in snapshot.drops):

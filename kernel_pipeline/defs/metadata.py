@@ -489,7 +489,6 @@ def as_markdown(message: str) -> str:
 
 def _images(title: str, pictures: Mapping[str, bytes]) -> dict[str, dg.MetadataValue]:
     """Shows pictures inside Markdown, since Dagster has no image type."""
-
     parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]
     return {title: dg.MetadataValue.md("\n\n".join(parts))} if parts else {}
 

@@ -148,14 +148,7 @@ def _traits(table: RawTable, sidecar: Sidecar) -> Iterator[Sequence[object]]:
         cells = rows[name].astype("str").fillna("")
         is_integer = cells.str.fullmatch("0|[1-9][0-9]*").to_numpy(bool)
         texts = cells.tolist()
-        yield [
-            None
-            if is_integer[span].all()
-            else texts[span.start]
-            if len({*texts[span]}) == 1
-            else tuple(texts[span])
-            for span in spans
-        ]
+        yield [None if is_integer[span].all() else _one_or_all(texts[span]) for span in spans]
     names = rows["kernel_name"].astype("str").fillna("")
     if sidecar.kernel_parameters or any(parse_name(name).guessed for name in names.unique()):
         # Such kernels' names and op follow from their rivals.
@@ -165,6 +158,11 @@ def _traits(table: RawTable, sidecar: Sidecar) -> Iterator[Sequence[object]]:
     if "latency_ms" in rows:
         is_marked = may_be_predicted(rows["latency_ms"].to_numpy(np.float64))
         yield [span.start if is_marked[span].any() else None for span in spans]
+
+
+def _one_or_all(texts: list[str]) -> str | tuple[str, ...]:
+    """Lets files that hold one value throughout agree, whatever their lengths."""
+    return texts[0] if len(set(texts)) == 1 else tuple(texts)
 
 
 def _rivals(problems: list[int], kernels: list[int]) -> frozenset[frozenset[int]]:

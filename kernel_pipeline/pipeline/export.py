@@ -29,9 +29,7 @@ if TYPE_CHECKING:
 
     from kernel_pipeline.exporting.cpp.distillation import Distillation
     from kernel_pipeline.exporting.cpp.header import HeaderRequest
-    from kernel_pipeline.exporting.few_kernels import (
-        FewKernels,
-    )
+    from kernel_pipeline.exporting.few_kernels import FewKernels
     from kernel_pipeline.libraries.picks import ModelProblems
     from kernel_pipeline.timings.training_set import TrainingSet
 

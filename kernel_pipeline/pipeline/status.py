@@ -86,7 +86,6 @@ def update_report(workspace: Workspace) -> Path:
 
 def cached_charts(model: ModelSnapshot, version: Version) -> dict[str, bytes]:
     """Returns an intact version's charts as PNG, by name. They are drawn only once."""
-
     if not version.figures:
         return {}
 

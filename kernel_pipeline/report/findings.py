@@ -10,7 +10,7 @@ from kernel_pipeline.report.status import ship_answer, standing_refusal, unused_
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.plurals import counted
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
-from kernel_pipeline.workspace.snapshot import Finding, Severity, Snapshot
+from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Severity, Snapshot
 
 
 class CheckOutcome(NamedTuple):
@@ -211,14 +211,18 @@ def baseline_applies(snapshot: Snapshot) -> CheckOutcome:
         if model.comparison_error
     ]
     findings += [Finding("warning", "unused_baseline", text) for text in unused_baselines(snapshot)]
-    compared = sum(
-        bool(result and result.compared and model.comparison.baselines)
-        for model in snapshot.all_models
-        if model.comparison and model.served_number
-        for result in [model.comparison.of_version(model.served_number)]
-    )
+    compared = sum(map(_meets_a_baseline, snapshot.all_models))
     success = f"it applies to {counted(compared, 'model')}" if compared else None
     return CheckOutcome(findings, success)
+
+
+def _meets_a_baseline(model: ModelSnapshot) -> bool:
+    """Whether the served version and a baseline both have a time on some problem."""
+    comparison, number = model.comparison, model.served_number
+    if not (comparison and comparison.baselines and number):
+        return False
+    result = comparison.of_version(number)
+    return bool(result and result.compared)
 
 
 def no_slowdown(snapshot: Snapshot) -> CheckOutcome:

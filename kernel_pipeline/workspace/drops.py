@@ -221,9 +221,8 @@ class Drops:
     def toolchains_in(self, key: str, drop_id: str) -> list[str]:
         from kernel_pipeline.timings.measurements import read_columns
 
-        counts = read_columns(self.intact_table(key, drop_id), ["toolchain"])[
-            "toolchain"
-        ].value_counts()
+        rows = read_columns(self.intact_table(key, drop_id), ["toolchain"])
+        counts = rows["toolchain"].value_counts()
         return list(counts.index[counts > 0])
 
     def intact_table(self, key: str, drop_id: str) -> Path:

@@ -28,6 +28,7 @@ def toolchain_in_name(name: str) -> str | None:
 
 
 NAMES = FileNames(
+    # A find-db's companion is its perf-db.
     companions={r"(.+)\.ufdb\.txt": r"\1.udb.txt", r"(.+)\.(?:HIP|OpenCL)\.fdb\.txt": r"\1.db.txt"},
     device_in_name=device_in_name,
 )

@@ -193,5 +193,4 @@ FORMATS = BenchmarkFormats(
             USE_AS_PROBLEMS,
         ),
     ],
-    # A find-db's companion is its perf-db.
 )
