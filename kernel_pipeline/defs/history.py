@@ -17,6 +17,7 @@ from dagster._core.instance.ref import InstanceRef
 from dagster._serdes import ConfigurableClassData
 
 from kernel_pipeline.defs.project import LATEST, MODEL_KEY, PARTITION_TAG, Project
+from kernel_pipeline.defs.sqlite_storage import kept_open
 from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError, is_full_disk
 from kernel_pipeline.workspace.leases import clear_leases, count_leases
@@ -45,7 +46,7 @@ def open_history(workspace: Workspace, ref: Any = None) -> Iterator[dg.DagsterIn
         home = workspace.dagster_home()
         try:
             ref = ref or InstanceRef.from_dir(str(home))._replace(compute_logs_data=_NO_CAPTURE)
-            instance = dg.DagsterInstance.from_ref(ref)
+            instance = dg.DagsterInstance.from_ref(kept_open(ref))
         except Exception as error:  # each storage has its own errors
             raise _storage_error(workspace, error) from None
     try:

@@ -82,8 +82,6 @@ class EfficiencyTable:
 
     def fewest(self, share: float) -> tuple[list[str], list[str]]:
         """Finds the fewest that keep every problem within `share`, and warns of those none can."""
-        from scipy import optimize
-
         covers = (self.efficiency >= share - 1e-12).astype(float)
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:
@@ -91,7 +89,9 @@ class EfficiencyTable:
                 f"none of these kernels comes within {exact_percent(share)} of any oracle"
             )
         chosen = greedy_cover(covered, len(self.names), least_gain=0)
-        if covered.nnz <= _EXACT_UP_TO:
+        if len(chosen) > 2 and covered.nnz <= _EXACT_UP_TO:  # greed finds one that suffices
+            from scipy import optimize
+
             ones = np.ones(len(self.names))
             # A limit on nodes, not on time, gives the same set on every machine.
             exact = optimize.milp(
