@@ -66,7 +66,7 @@ def _claim(other: str, gain: float, error: float | None, in_range: bool) -> str:
 
 def _trade_offs(geometry: Geometry) -> list[str]:
     """Lists each measure of the two kernels under the side that it favours."""
-    reuse = 2 * geometry.tile.m * geometry.tile.n * geometry.tile.k / geometry.step_bytes
+    reuse = geometry.step_flops / geometry.step_bytes
     measures = [
         ("tile waste", 1 - np.prod(geometry.useful, axis=0), "{:.0%}", -1),
         (

@@ -6,7 +6,7 @@ feature changes no stored model. To change a formula, add it under a new name an
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ from .values import Value, value_text
 _GRID_CELLS = 200_000
 _WIDEST_LOAD = 64  # elements; alignment beyond it changes nothing
 _LARGEST_TILE = 256
+_LOG_2 = np.array(np.log(2))
+_OTHER_RESIDENTS = {f"fill_if_{n}_resident": np.array(n, float) for n in (2, 3, 4)}
 
 
 @dataclass(frozen=True)
@@ -188,8 +190,9 @@ class Features:
         problems = self.problems(fields)
         kernels = self.kernels(table)
         first = np.zeros(1, int)
-        pair = Pairs(self, problems, kernels, first, first).joint_features()
-        return FeatureNames(list(problems.features), list(kernels.features), list(pair))
+        joint = Pairs(self, problems, kernels, first, first).joint_table()
+        pair = list(joint.places) if joint else []
+        return FeatureNames(list(problems.features), list(kernels.features), pair)
 
     def _divisors(self, sizes: Fields) -> dict[str, Any]:
         return _alignments("divisor_of", sizes, _LARGEST_TILE) if self.reads_divisors else {}
@@ -207,6 +210,12 @@ class Features:
     def model_footprint(self) -> Footprint:
         tiles = Tiles(*np.array(self.model_tiles).T.copy())
         return Footprint(tiles, self.device, self.element_bytes)
+
+
+class _Table(NamedTuple):
+    places: dict[str, int]
+    """Each feature's row of `values`."""
+    values: np.ndarray
 
 
 class Joint(NamedTuple):
@@ -278,31 +287,33 @@ class Pairs:
 
     def joint(self) -> Joint:
         """Computes the features that depend on both the problem and the kernel."""
+        features = self.features
         model_tile_index = self.kernels.model_tile_index
         view = self.problems.view
+        table: _Table | None
         if (
             self.problems.count == 1
             and view
             and model_tile_index is not None
-            and not self.features.tiling
+            and not features.tiling
         ):
             # The least costs need all the model's tiles anyway, and what they take is known.
             row = model_tile_index[self.k]
-            p = np.zeros(len(self.features.model_tiles), int)
-            single = GemmView(*(extent[0] for extent in view))
-            features = self._joint_features(
-                Geometry(single, self.features.model_footprint), p, None
-            )
+            p = np.zeros(len(features.model_tiles), int)
+            single = GemmView(*[extent[0, ...] for extent in view])
+            table = self._joint_table(Geometry(single, features.model_footprint), p, None)
         else:
             unique, row = self.distinct(self.p, self.kernels.tiled_alike[self.k])
             p = unique.p
-            features = unique.joint_features()
+            table = unique.joint_table()
         prior = self.problems.prior[p]
-        if features:
-            prior = np.where(
-                np.isnan(features["total_cost"]), prior, features["total_cost"] * np.log(2)
-            )
-        return Joint(as_matrix(features, self.features.names.pair, len(p)), prior, p, row)
+        if table is None:
+            return Joint(as_matrix({}, features.names.pair, len(p)), prior, p, row)
+        places, values = table
+        total = values[places["total_cost"]]
+        np.copyto(prior, total * _LOG_2, where=total == total)
+        used = values.take([places[name] for name in features.names.pair], axis=0)
+        return Joint(used.T.astype(np.float32, order="C"), prior, p, row)
 
     def distinct(self, p: np.ndarray, k: np.ndarray) -> tuple["Pairs", np.ndarray]:
         """Returns other pairs, sorted and each once, and the place of each given one among them."""
@@ -313,60 +324,55 @@ class Pairs:
         cells, place = distinct(p * np.int64(width) + k, self.problems.count * width)
         return self.others(*np.divmod(cells, width)), place
 
-    def joint_features(self) -> dict[str, Any]:
-        """Returns each pair's joint features, by name."""
+    def joint_table(self) -> _Table | None:
+        """Computes every joint feature of each pair. None if there are none."""
         g = self.geometry()
         if g is None or self.problems.least_costs is None:
-            return {}
-        return self._joint_features(g, self.p, self.problems.least_costs.take(self.p, axis=1))
+            return None
+        return self._joint_table(g, self.p, self.problems.least_costs.take(self.p, axis=1))
 
-    def _joint_features(
-        self, geometry: Geometry, p: np.ndarray, least: np.ndarray | None
-    ) -> dict[str, Any]:
+    def _joint_table(self, g: Geometry, p: np.ndarray, least: np.ndarray | None) -> _Table:
         """Computes the joint features. `least` costs default to the minimum over these pairs."""
-        useful_m, useful_n, useful_k = geometry.useful
-        joint = _logs(
-            tiles_m=geometry.tiles_m,
-            tiles_n=geometry.tiles_n,
-            k_steps=geometry.steps,
-            workgroups_a_cu=geometry.per_cu,
-            resident=geometry.resident,
-            useful_m=useful_m,
-            useful_n=useful_n,
-            useful_k=useful_k,
-            useful=useful_m * useful_n * useful_k,
-            last_round_fill=geometry.per_cu / geometry.rounds,
-            resident_round_fill=geometry.per_cu / (geometry.resident * geometry.resident_rounds),
-            rounds=geometry.rounds,
-            waves_a_cu=np.minimum(geometry.rounds, geometry.resident) * geometry.tile.waves,
-            steps_a_stage=geometry.steps / geometry.tile.stages,
-        )
+        useful_m, useful_n, useful_k = g.useful
+        sizes = {
+            "tiles_m": g.tiles_m,
+            "tiles_n": g.tiles_n,
+            "k_steps": g.steps,
+            "workgroups_a_cu": g.per_cu,
+            "resident": g.resident,
+            "useful_m": useful_m,
+            "useful_n": useful_n,
+            "useful_k": useful_k,
+            "useful": useful_m * useful_n * useful_k,
+            "last_round_fill": g.per_cu / g.rounds,
+            "resident_round_fill": g.per_cu / (g.resident * g.resident_rounds),
+            "rounds": g.rounds,
+            "waves_a_cu": np.minimum(g.rounds, g.resident) * g.tile.waves,
+            "steps_a_stage": g.steps / g.tile.stages,
+        }
         # The estimate of resident workgroups is rough, so the model may learn another.
-        joint |= _logs(
-            **{
-                f"fill_if_{n}_resident": geometry.rounds / (n * np.ceil(geometry.rounds / n))
-                for n in (2, 3, 4)
-            }
-        )
+        for name, resident in _OTHER_RESIDENTS.items():
+            turns = g.rounds / resident
+            sizes[name] = turns / np.ceil(turns)
         features = self.features
-        channels = features.op.channels_per_tap(
-            scalars_if_single(self.problems.fields), features.key.variant
-        )
+        channels = features.op.channels_per_tap(self.problems.values, features.key.variant)
         if channels is not None:
             channels = np.atleast_1d(channels)[p].round()
-            turns = np.ceil(channels / geometry.tile.k)
-            joint |= _logs(
-                useful_channels=channels / (turns * geometry.tile.k), channel_steps=turns
-            )
-        costs = features.cost_model.costs(geometry)
-        cost_matrix = np.array(list(costs.values()))
-        over_least = np.log2(
-            cost_matrix / (cost_matrix.min(axis=1, keepdims=True) if least is None else least)
-        )
-        for name, cost, over in zip(costs, np.log2(cost_matrix), over_least, strict=True):
-            joint[f"{name}_cost"] = cost
-            joint[f"{name}_cost_over_least"] = over
-        return joint
+            turns = np.ceil(channels / g.tile.k)
+            sizes |= {"useful_channels": channels / (turns * g.tile.k), "channel_steps": turns}
+        costs = features.cost_model.costs(g)
+        values = np.array([*sizes.values(), *costs.values(), *costs.values()])
+        over_least = values[-len(costs) :]
+        over_least /= over_least.min(axis=1, keepdims=True) if least is None else least
+        return _Table(_joint_places(tuple(sizes), tuple(costs)), np.log2(values, out=values))
+
+
+@cache
+def _joint_places(sizes: tuple[str, ...], costs: tuple[str, ...]) -> dict[str, int]:
+    places = {name: place for place, name in enumerate(sizes)}
+    for place, name in enumerate(costs, len(sizes)):
+        places |= {f"{name}_cost": place, f"{name}_cost_over_least": place + len(costs)}
+    return places
 
 
 def parameter_columns(

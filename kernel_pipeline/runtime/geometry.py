@@ -81,6 +81,15 @@ class Footprint:
     element_bytes: float
 
     @cached_property
+    def step_depth(self) -> Any:
+        """The run of K that one turn of the loop covers, over all splits."""
+        return self.tile.k * self.tile.split
+
+    @cached_property
+    def step_flops(self) -> Any:
+        return self.tile.m * self.tile.n * self.tile.k * 2
+
+    @cached_property
     def step_bytes(self) -> Any:
         return (self.tile.m + self.tile.n) * self.tile.k * self.element_bytes
 
@@ -108,12 +117,14 @@ class Geometry:
         self.tile = tile = footprint.tile
         self.device = footprint.device
         self.element_bytes = footprint.element_bytes
+        self.step_depth = footprint.step_depth
+        self.step_flops = footprint.step_flops
         self.step_bytes = footprint.step_bytes
         self.shared_bytes = footprint.shared_bytes
         self.resident = footprint.resident
         self.tiles_m = np.ceil(view.m / tile.m)
         self.tiles_n = np.ceil(view.n / tile.n)
-        self.steps = np.ceil(view.k / (tile.k * tile.split))
+        self.steps = np.ceil(view.k / self.step_depth)
         """The turns of one workgroup's loop over K."""
         self.workgroups = self.tiles_m * self.tiles_n * (view.batch * tile.split)
         self.per_cu = self.workgroups / self.device.num_cus
@@ -129,7 +140,7 @@ class Geometry:
         return (
             view.m / (self.tiles_m * tile.m),
             view.n / (self.tiles_n * tile.n),
-            view.k / (self.steps * tile.k * tile.split),
+            view.k / (self.steps * self.step_depth),
         )
 
 
@@ -191,7 +202,7 @@ class CostModel:
         """Returns one time for each thing that may bound a tiled kernel."""
         tile = geometry.tile
         turns = geometry.rounds * geometry.steps
-        compute = turns * (tile.m * tile.n * tile.k * 2 / self.flops_per_cu)
+        compute = turns * (geometry.step_flops / self.flops_per_cu)
         loads = turns * geometry.step_bytes / self.load_bytes_per_cu
         traffic = (
             geometry.workgroups

@@ -94,6 +94,10 @@ class ProblemBlock:
     """A roofline's log time, for kernels whose tiles are not known."""
 
     @cached_property
+    def values(self) -> Mapping[str, Any]:
+        return scalars_if_single(self.fields)
+
+    @cached_property
     def matrix(self) -> np.ndarray:
         return as_matrix(self.features, self.used, self.count)
 

@@ -5,7 +5,7 @@ reverse. It is written out here because its loss compares the kernels of one pro
 other, which scikit-learn's networks cannot do, and a deep-learning library would outweigh the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -90,7 +90,8 @@ def fit_networks(
         first = _first_weights(inputs.shape[1], shape.hidden, random)
         work = (first, inputs, target, batches, shape.gate, schedule)
         weights = in_worker(_descend, *work) if is_sent else _descend(*work)
-        return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
+        arrays = scaling | weights | {"offset": weights["offset"] + centre}
+        return Network(arrays, shape.gate, is_fixed_point=True)
 
     with one_blas_thread():
         return list(on_threads(fit, seeds, None if len(inputs) > SMALL_TABLE else 1))
@@ -116,7 +117,7 @@ def tune_networks(
         weights = _descend(
             weights, inputs, target.astype(np.float32), batches, network.gate, schedule
         )
-        tuned.append(Network(network.arrays | weights, network.gate))
+        tuned.append(replace(network, arrays=network.arrays | weights))
     return tuned
 
 

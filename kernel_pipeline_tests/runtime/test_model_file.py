@@ -98,23 +98,23 @@ def test_a_file_of_a_newer_release_or_of_none_is_refused(saved, tmp_path, monkey
 
 def test_a_new_feature_changes_no_stored_model(saved, monkeypatch):
     before = Selector.from_file(saved[1]).rank(PROBLEM)
-    joint = features.Pairs._joint_features
-    monkeypatch.setattr(
-        features.Pairs,
-        "_joint_features",
-        lambda pairs, g, *more: {"new": g.rounds} | joint(pairs, g, *more),
-    )
+    joint = features.Pairs._joint_table
+
+    def with_one_more(*arguments):
+        places, values = joint(*arguments)
+        places = {"new": 0} | {name: place + 1 for name, place in places.items()}
+        return features._Table(places, np.vstack([values[-1], values]))
+
+    monkeypatch.setattr(features.Pairs, "_joint_table", with_one_more)
     assert Selector.from_file(saved[1]).rank(PROBLEM) == before
 
 
 def test_a_model_that_needs_an_unknown_feature_is_refused(saved, monkeypatch):
-    joint = features.Pairs._joint_features
+    places = features._joint_places
     monkeypatch.setattr(
-        features.Pairs,
-        "_joint_features",
-        lambda *arguments: {
-            name: values for name, values in joint(*arguments).items() if name != "rounds"
-        },
+        features,
+        "_joint_places",
+        lambda *names: {name: place for name, place in places(*names).items() if name != "rounds"},
     )
     with pytest.raises(PipelineError, match="lacks its feature 'rounds'"):
         Selector.from_file(saved[1])

@@ -211,7 +211,7 @@ class Ensemble(Predictor):
         problems, problem_of_pair = distinct(pairs.p, pairs.problems.count)
         anchored, rows, at_anchors = self._with_anchors(pairs, problems)
         joint = anchored.joint()
-        log_ms = joint.prior[joint.row] + self._prepared(pairs).networks.predict(anchored, joint)
+        log_ms = self._prepared(pairs).networks.predict(anchored, joint)
         failure = self._failure(anchored, joint)
 
         of_anchors = log_ms[at_anchors]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,11 @@ _SERIAL_PRODUCT = 2**18
 _SERIAL_SUM = 2**13  # the same, for a product with one column
 _ROWS_IN_CACHE = 256
 RAMP_SLOPE = 0.25
+# In fixed point, a layer's inputs are multiples of 2^-10. Its weights take what is left of
+# float32's 24 bits, if the inputs of a sum average below 4.
+_INPUT_BITS = 10
+_WEIGHT_BITS = 24 - _INPUT_BITS - 2
+_ROUNDER = np.array(1.5 * 2 ** (23 - _INPUT_BITS), np.float32)
 
 
 def sigmoid(values: np.ndarray) -> np.ndarray:
@@ -44,6 +50,41 @@ class Network:
     arrays: dict[str, np.ndarray]
     gate: str = "sigmoid"
     """A key of GATES. A stored network that names none has the default."""
+    is_fixed_point: bool = False
+    """Whether it runs in single precision, on values so rounded that its products are exact."""
+
+
+class _Layer:
+    """Weights whose product with a row does not depend on the rows beside it.
+
+    BLAS adds in an order that changes with a row's position. That shows in single precision,
+    unless no sum needs rounding.
+    """
+
+    def __init__(self, weights: np.ndarray, *, is_fixed_point: bool) -> None:
+        if is_fixed_point:
+            exponents = np.frexp(np.abs(weights).sum(axis=-2, keepdims=True))[1]
+            step = np.exp2(exponents - _WEIGHT_BITS)
+            weights = ((weights / step).round() * step).astype(np.float32)
+        self.weights = weights
+        self._is_fixed_point = is_fixed_point
+        inputs, units = weights.shape[-2:]
+        most = _SERIAL_PRODUCT if units > 1 else _SERIAL_SUM
+        self._step = max(2, most // max(inputs * units, 1))
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """Multiplies, and may round `rows` in place."""
+        if self._is_fixed_point:
+            rows += _ROUNDER
+            rows -= _ROUNDER
+        if rows.shape[-2] <= self._step:
+            return rows @ self.weights
+        # A few rows at a time, so that a pick wakes no thread pool in its host.
+        product = np.empty((*rows.shape[:-1], self.weights.shape[-1]), self.weights.dtype)
+        for start in range(0, rows.shape[-2], self._step):
+            part = np.s_[..., start : start + self._step, :]
+            np.matmul(rows[part], self.weights, out=product[part])
+        return product
 
 
 class _Part:
@@ -52,24 +93,24 @@ class _Part:
     Its columns are all the networks' units, and last what goes straight to the output.
     """
 
-    def __init__(
-        self, shared: dict[str, np.ndarray], weights: np.ndarray, first: int, end: int
-    ) -> None:
+    def __init__(self, network: Network, weights: np.ndarray, first: int, end: int) -> None:
+        shared = network.arrays
         stepped = shared["step_columns"]
         steps = np.flatnonzero((stepped >= first) & (stepped < end))
         inputs = np.append(np.arange(first, end), len(weights) - len(stepped) + steps)
-        self._scaling = {name: shared[name][inputs] for name in ("low", "high", "mean", "scale")}
+        self._scaling = {
+            name: shared[name][None, inputs] for name in ("low", "high", "mean", "scale")
+        }
         self._scaling["step_columns"] = stepped[steps] - first
-        self._scaling["step_thresholds"] = shared["step_thresholds"][steps]
-        self._weights = weights[inputs]
+        self._scaling["step_thresholds"] = shared["step_thresholds"][None, steps]
+        self._layer = _Layer(weights[inputs], is_fixed_point=network.is_fixed_point)
 
     def sums(self, features: np.ndarray) -> np.ndarray:
-        inputs = scaled_inputs(features, self._scaling)
-        return _serial_product(inputs.astype(np.float64), self._weights)
+        return self._layer(scaled_inputs(features, self._scaling))
 
 
 class Networks:
-    """The mean of one fit's networks, for some kernels. In double precision, no row sways another.
+    """The mean of one fit's networks, for some kernels.
 
     The first layer is a sum over the problem's features, the kernel's and the pair's. Each is
     worked out once, however many pairs share it.
@@ -79,51 +120,55 @@ class Networks:
         def stacked(name: str) -> np.ndarray:
             return np.array([network.arrays[name] for network in networks], np.float64)
 
-        shared = networks[0].arrays
+        any_one = networks[0]
+        layer = partial(_Layer, is_fixed_point=any_one.is_fixed_point)
         first = np.column_stack([*stacked("weights_0"), stacked("direct").mean(axis=0)])
         ends = np.cumsum([0, len(names.problem), len(names.kernel), len(names.pair)]).tolist()
-        self._problem, kernel, self._pair = (_Part(shared, first, *at) for at in pairwise(ends))
-        bias = np.append(stacked("bias_0"), stacked("offset").mean())
-        self._of_kernel = kernel.sums(kernels.matrix) + bias
+        self._problem, kernel, self._pair = (_Part(any_one, first, *at) for at in pairwise(ends))
+        self._of_kernel = kernel.sums(kernels.matrix)
+        self._of_kernel += np.append(stacked("bias_0"), stacked("offset").mean())
+        dtype = self._of_kernel.dtype
         self._layers = [
-            (stacked(f"weights_{layer}"), stacked(f"bias_{layer}")[:, None])
-            for layer in range(1, depth_of(shared))
+            (layer(stacked(f"weights_{n}")), stacked(f"bias_{n}")[:, None].astype(dtype))
+            for n in range(1, depth_of(any_one.arrays))
         ]
-        self._output = stacked("output")[..., None] / len(networks)
-        self._gate = GATES[networks[0].gate]
+        self._output = layer(stacked("output")[..., None] / len(networks))
+        self._count = len(networks)
+        self._gate = GATES[any_one.gate]
 
     def predict(self, pairs: Pairs, joint: Joint) -> np.ndarray:
-        """Returns each pair's log time, less the prior."""
+        """Returns each pair's log time."""
         problems, problem_of_row = distinct(joint.p, pairs.problems.count)
         of_problem = self._problem.sums(pairs.problems.matrix.take(problems, axis=0))
         of_row = self._pair.sums(joint.matrix)
-        of_row += of_problem.take(problem_of_row, axis=0) if len(problems) > 1 else of_problem
-        total = np.empty(len(pairs))
-        for start in range(0, len(pairs), _ROWS_IN_CACHE):
+        of_row += of_problem.take(problem_of_row, axis=0)
+        total = joint.prior[joint.row]
+        for start in range(0, len(total), _ROWS_IN_CACHE):
             rows = slice(start, start + _ROWS_IN_CACHE)
             sums = of_row.take(joint.row[rows], axis=0)
             sums += self._of_kernel.take(pairs.k[rows], axis=0)
-            total[rows] = sums[:, -1]
+            direct = sums[:, -1].copy()
             sums *= self._gate(sums)
-            hidden = sums[:, :-1].reshape(len(sums), len(self._output), -1).swapaxes(0, 1)
-            for weights, bias in self._layers:
-                hidden = _serial_product(hidden, weights)
+            hidden = sums[:, :-1].reshape(len(sums), self._count, -1).swapaxes(0, 1)
+            for layer, bias in self._layers:
+                hidden = layer(hidden)
                 hidden += bias
                 hidden *= self._gate(hidden)
-            total[rows] += _serial_product(hidden, self._output).sum(axis=0)[:, 0]
+            total[rows] += sum(self._output(hidden)[..., 0], direct)
         return total
 
 
 def with_steps(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
     """Appends the step inputs: whether a feature with few values lies above each threshold."""
+    if not len(scaling["step_columns"]):
+        return features
     steps = features.take(scaling["step_columns"], axis=1) > scaling["step_thresholds"]
     return np.concatenate([features, steps], axis=1)
 
 
 def scaled_inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
     """Standardizes the features. Beyond what was seen they hold still, and the prior goes on."""
-    inputs = with_steps(features, scaling)
-    np.maximum(inputs, scaling["low"], out=inputs)
+    inputs = np.maximum(with_steps(features, scaling), scaling["low"])
     np.minimum(inputs, scaling["high"], out=inputs)
     inputs -= scaling["mean"]
     inputs *= scaling["scale"]
@@ -134,16 +179,3 @@ def scaled_inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.nd
 def depth_of(arrays: dict[str, np.ndarray]) -> int:
     """Counts the hidden layers."""
     return sum(name.startswith("bias_") for name in arrays)
-
-
-def _serial_product(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Multiplies a few rows at a time, so that a pick wakes no thread pool in its host."""
-    inputs, units = weights.shape[-2:]
-    step = max(2, (_SERIAL_PRODUCT if units > 1 else _SERIAL_SUM) // max(inputs * units, 1))
-    if rows.shape[-2] <= step:
-        return rows @ weights
-    product = np.empty((*rows.shape[:-1], units))
-    for start in range(0, rows.shape[-2], step):
-        part = np.s_[..., start : start + step, :]
-        np.matmul(rows[part], weights, out=product[part])
-    return product
