@@ -15,6 +15,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.predictors.transferred import RelatedModel
+from kernel_pipeline.training.boosting import boost
 
 POWER = 2
 _TREES = 24
@@ -25,7 +26,6 @@ _BOOSTING = {
     "colsample_bytree": 0.5,
     "min_child_weight": 2,
     "max_bin": 64,
-    "nthread": 1,
 }
 _BOOSTING_ROUNDS = 50
 _SPREAD_GAIN = 1.3  # the trees agree more than their errors warrant
@@ -77,8 +77,7 @@ class Surrogate:
         trust = _trust(score - expected, pairs.p[scored]) if related else 0
         rest = score - trust * expected
         forest = ExtraTreesRegressor(_TREES, max_features=0.5, random_state=seed).fit(matrix, rest)
-        rows = xgboost.QuantileDMatrix(matrix, rest, max_bin=64, nthread=1)
-        booster = xgboost.train(_BOOSTING | {"seed": seed}, rows, _BOOSTING_ROUNDS)
+        booster = boost(matrix, rest, _BOOSTING_ROUNDS, _BOOSTING | {"seed": seed})
         return cls(related, aligned, trust, forest, booster, failures)
 
     @property

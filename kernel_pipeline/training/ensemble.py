@@ -2,12 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.runtime.features import Pairs
@@ -15,16 +14,16 @@ from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Forest
 from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
+from kernel_pipeline.training.boosting import boost
 from kernel_pipeline.training.mlp import SMALL_TABLE, NetworkShape, Schedule, fit_networks
 
-_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.12, least_discounted=0.1)
+_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.08, least_discounted=0.1)
 _MAX_ANCHORS = 48
 _MIN_STEPS = 200
 _ROWS_PER_STEP = 8
 _OFTEN = 50
 _MANY_PROBLEMS = 1500
 _FEW_KERNELS = 24
-_ROWS_FOR_BINS = 5000
 _SLOW_ROWS_KEPT = 0.2
 _LEAST_GAIN = 0.003  # smaller splits follow noise, and would be half of all
 _FAILURE_OPTIONS = {
@@ -221,7 +220,7 @@ def fit_trees(
         "max_bin": 64,
     }
     target = sample.efficiency[rows] ** power
-    return _boost(sample, matrix[rows], target, -(-settings.trees // stride), options)
+    return _forest(sample, matrix[rows], target, -(-settings.trees // stride), options)
 
 
 def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
@@ -249,8 +248,8 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     if not failed.any():
         return None
     if len(listed) and len(failed) > _MANY_ROWS:
-        return _boost(sample, matrix, failed, 20, _INTRICATE_OPTIONS, weights)
-    return _boost(sample, matrix, failed, 30, _FAILURE_OPTIONS, weights)
+        return _forest(sample, matrix, failed, 20, _INTRICATE_OPTIONS, weights=weights)
+    return _forest(sample, matrix, failed, 30, _FAILURE_OPTIONS, weights=weights)
 
 
 def _failures_by_kernel(sample: TrainingSample, _: np.ndarray) -> Forest:
@@ -269,28 +268,18 @@ def _failures_by_kernel(sample: TrainingSample, _: np.ndarray) -> Forest:
         chance = 1 / (1 + np.exp(-margins.reshape(failed.shape)))
         return (chance - failed) * is_known, chance * (1 - chance) * is_known
 
-    options = _BY_KERNEL_OPTIONS | {"nthread": 1, "seed": sample.settings.seed}
     matrix = sample.pairs.problems.matrix[problems]
-    table = xgboost.QuantileDMatrix(matrix, failed, nthread=1, max_bin=options["max_bin"])
-    booster = xgboost.train(options, table, _BY_KERNEL_ROUNDS, obj=logistic_loss)
-    return Forest.from_xgboost(bytes(booster.save_raw("json")))
+    options = _BY_KERNEL_OPTIONS
+    return _forest(sample, matrix, failed, _BY_KERNEL_ROUNDS, options, objective=logistic_loss)
 
 
-def _boost(
+def _forest(
     sample: TrainingSample,
     matrix: np.ndarray,
     target: np.ndarray,
     rounds: int,
     options: dict[str, Any],
-    weights: np.ndarray | None = None,
+    **more: Any,
 ) -> Forest:
-    seed = sample.settings.seed
-    binned = partial(xgboost.QuantileDMatrix, nthread=1, max_bin=options["max_bin"])
-    bins = None
-    if _is_easy(sample.data) and len(matrix) > 2 * _ROWS_FOR_BINS:
-        # Finding the bins would take longer than the trees. The extremes keep rare flags in view.
-        sampled = np.random.default_rng(seed).choice(len(matrix), _ROWS_FOR_BINS, replace=False)
-        bins = binned(np.vstack([matrix[sampled], np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
-    rows = binned(matrix, target, weight=weights, ref=bins)
-    booster = xgboost.train(options | {"nthread": 1, "seed": seed}, rows, rounds)
+    booster = boost(matrix, target, rounds, options | {"seed": sample.settings.seed}, **more)
     return Forest.from_xgboost(bytes(booster.save_raw("json")))
