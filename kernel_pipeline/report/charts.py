@@ -12,8 +12,10 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from PIL import Image, PngImagePlugin
 
 from kernel_pipeline.common.text import figure
 from kernel_pipeline.report.tables import METHODS
@@ -36,7 +38,7 @@ _METHOD_COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
 _MAX_POINTS = 4000
 
 matplotlib.rc("font", size=9)
-matplotlib.rc("text", parse_math=False)
+matplotlib.rc("text", parse_math=False, hinting="no_hinting")
 matplotlib.rc("axes", grid=True, axisbelow=True)
 matplotlib.rc("axes.spines", top=False, right=False)
 matplotlib.rc("grid", alpha=0.25)
@@ -287,16 +289,17 @@ def log_axis(axes: Axes, *which: str) -> None:
 
 
 def png(page: Figure) -> bytes:
-    image = io.BytesIO()
+    """Draws a page in 256 colours, which halves both its size and the time to save it."""
+    canvas = FigureCanvasAgg(page)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        page.savefig(
-            image,
-            format="png",
-            metadata={"Software": "kernel-pipeline"},
-            pil_kwargs={"compress_level": 2},
-        )
-    return image.getvalue()
+        canvas.draw()  # `savefig` would draw it twice, first for the layout
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).quantize()
+    info = PngImagePlugin.PngInfo()
+    info.add_text("Software", "kernel-pipeline")
+    content = io.BytesIO()
+    picture.save(content, "png", pnginfo=info, compress_level=2)
+    return content.getvalue()
 
 
 def _canvas(height: float = 3.3) -> tuple[Figure, Axes]:
