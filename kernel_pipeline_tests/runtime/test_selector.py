@@ -83,7 +83,8 @@ def test_a_kernels_score_depends_on_no_company(selector, m, n, k, shuffled, coun
     ]
     assert [speed for _, speed in ranking] == sorted((speed for _, speed in ranking), reverse=True)
     batch = selector.rank_many([PROBLEM, problem], top=None)
-    assert batch[batch["problem"] == 1]["kernel"].tolist() == [name for name, _ in ranking]
+    rows = batch[batch["problem"] == 1]
+    assert list(zip(rows["kernel"], rows["predicted_tflops"], strict=True)) == ranking
 
 
 def test_the_same_data_in_any_order_gives_the_same_model_in_another_process(selector, workspace):
