@@ -2,8 +2,8 @@ folds: 5
 # A problem is scored if this many kernels were timed on it, or all that apply to it.
 min_candidates: 5
 
-# XGBoost. A small table, or one of 1,500 problems or more with few rivals, takes half the trees at
-# twice the rate.
+# XGBoost. A small table takes half the trees at twice the rate. So does one of 2,500 problems or
+# more with few rivals, whose trees are also three levels deeper.
 trees: 80
 max_depth: 7
 learning_rate: 0.2

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import scalars_if_single, take
+from .columns import take
 from .dtypes import element_bytes
 from .expressions import parsed
 from .features import Pairs
@@ -59,12 +59,10 @@ def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:
         if name in RULE_PARAMETERS and (values.dtype != object or name.startswith("for_"))
     }
     features = pairs.features
-    fields = pairs.problems.fields
+    problems = pairs.problems
     for start in range(0, len(pairs), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        problem = (
-            scalars_if_single(fields) if pairs.problems.count == 1 else take(fields, pairs.p[rows])
-        )
+        problem = problems.values if problems.count == 1 else take(problems.fields, pairs.p[rows])
         kernel = {name: values[pairs.k[rows]] for name, values in parameters.items()}
         for rule, mask in known_rules(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask

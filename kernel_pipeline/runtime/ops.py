@@ -54,7 +54,7 @@ class Op:
     rule_parameters: ClassVar[frozenset[str]] = frozenset()
     """The kernel parameters that `rules` reads."""
 
-    @property
+    @cached_property
     def fields(self) -> tuple[str, ...]:
         return (*self.required, *self.defaults)
 

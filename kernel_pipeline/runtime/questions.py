@@ -79,6 +79,8 @@ class ProblemReader:
         self.domain = domain
         self.op = op
         self.key = {part: value for part, value in key.items() if value}
+        self._usual = {name: self._usual_value(name) for name in domain.names(op)}
+        """Each field, with its value where the caller leaves it out."""
         self._match = lru_cache(maxsize=64)(self._matched)
 
     @property
@@ -93,7 +95,7 @@ class ProblemReader:
     @property
     def needed(self) -> list[str]:
         """Lists the fields that have no default."""
-        return [n for n in self.domain.names(self.op) if self._usual(n) is None]
+        return [name for name, usual in self._usual.items() if usual is None]
 
     def read(self, columns: Mapping[str, Sequence[Any]], count: int) -> Question:
         """Reads `count` problems from columns of numbers or text.
@@ -111,10 +113,7 @@ class ProblemReader:
         for row, variant in enumerate(map(_text, columns.get("variant", ()))):
             if self._is_of_other_table({"variant": variant.lower()}):
                 faults.setdefault(row, f"its variant is {variant}, but this model's is not")
-        fields = {
-            name: self._field(name, matched, columns, count, faults)
-            for name in self.domain.names(self.op)
-        }
+        fields = {name: self._field(name, matched, columns, count, faults) for name in self._usual}
         if matched.shared:
             shared = [name for name, column in matched.fields.items() if column in matched.shared]
             fields |= self.op.narrowed(fields, shared)
@@ -161,7 +160,7 @@ class ProblemReader:
             raise self.not_a_mapping(problem)
         return problem
 
-    def _usual(self, name: str) -> float | str | None:
+    def _usual_value(self, name: str) -> float | str | None:
         usual = self.domain.usual(name, self.op)
         if not (self.is_blas and name in CALL_FIELDS) or name in self.domain.optional:
             return usual
@@ -221,7 +220,6 @@ class ProblemReader:
         matched = match_columns(rest, names, self.op, list(self.key))
         ignored = ", ".join(matched.unused)
         matched.unused += others
-        usual = {name: self._usual(name) for name in names}
         needed = self.needed
         if missing := [name for name in needed if name not in matched.fields]:
             raise _MissingFields(
@@ -231,7 +229,7 @@ class ProblemReader:
             return matched, []
         defaults = [
             f"{name}={value_text(value)}"
-            for name, value in usual.items()
+            for name, value in self._usual.items()
             if name not in matched.fields and value != "" and not is_missing(value)
         ]
         taken = f". It takes {some_of(defaults, 20)} by default" if defaults else ""
@@ -246,7 +244,7 @@ class ProblemReader:
         faults: dict[int, str],
     ) -> np.ndarray:
         column = matched.fields.get(name)
-        usual = self._usual(name)
+        usual = self._usual[name]
         if name in self.domain.levels:
             texts = [""] * count if column is None else columns[column]
             return np.array([self._level(name, text) or usual or "" for text in texts], object)

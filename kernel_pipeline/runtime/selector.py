@@ -13,7 +13,7 @@ import numpy as np
 
 from .cache import BoundedCache
 from .candidates import RETIRED, CandidateReader, Candidates
-from .columns import Columns, chunks, row_count, scalars_if_single, take
+from .columns import Columns, chunks, row_count, take
 from .errors import NothingFits, PipelineError, some_of, warn_caller
 from .features import Pairs
 from .files import Guard
@@ -291,7 +291,7 @@ class Selector:
         ms = np.exp(ranked[problem, place])
         flops: Any = np.nan
         if self.model.counts_flops:
-            flops = np.atleast_1d(op.flops(scalars_if_single(fields)))[problem]
+            flops = np.atleast_1d(op.flops(grid.problems.values))[problem]
         return {
             "problem": problem,
             "kernel": candidates.name_column[order[problem, place]],

@@ -16,7 +16,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001
-_ENOUGH_FAILURES = 5
+_ENOUGH_TRIES = 5
 
 
 def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
@@ -35,12 +35,13 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     binding = BINDING_FIELDS if is_hipblaslt(pairs.features.key) else ()
     return Constraints(
         waived=_waived(pairs, data.works),
-        tried=np.flatnonzero(tries).tolist(),
+        # A compiler drops stages on some problems, so a lucky timing or two shows no fit.
+        tried=np.flatnonzero(tries >= min(_ENOUGH_TRIES, len(np.unique(data.problem)))).tolist(),
         most_shared_bytes=most_shared_bytes,
         restrictions=learn_restrictions(
             pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel, binding
         ),
-        never_worked=np.flatnonzero((real_tries >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
+        never_worked=np.flatnonzero((real_tries >= _ENOUGH_TRIES) & (successes == 0)).tolist(),
         lists_all_that_apply=data.about.lists_all_that_apply,
     )
 

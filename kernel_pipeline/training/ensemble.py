@@ -18,11 +18,14 @@ from kernel_pipeline.training.boosting import boost
 from kernel_pipeline.training.mlp import SMALL_TABLE, NetworkShape, Schedule, fit_networks
 
 _BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.08, least_discounted=0.1)
+_UNTILED_BLEND = replace(_BLEND, tree_share=0.5, far_behind=0.3)
 _MAX_ANCHORS = 48
 _MIN_STEPS = 200
 _ROWS_PER_STEP = 8
 _OFTEN = 50
-_MANY_PROBLEMS = 1500
+_THIN_TABLE = 10_000  # timings, of kernels that were not timed often
+_MANY_PROBLEMS = 2500
+_MORE_LEVELS = 3  # of a tree, which so many problems can fill
 _FEW_KERNELS = 24
 _SLOW_ROWS_KEPT = 0.2
 _LEAST_GAIN = 0.003  # smaller splits follow noise, and would be half of all
@@ -74,6 +77,11 @@ class TrainingSample:
         """Adds the pairs that were cut for being slow, and keeps no more than `max_pairs`."""
         data = _capped(_with_cut_pairs(data, settings), settings)
         return cls(data, pairs.others(data.problem, data.kernel), settings)
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether pairs have features. If not, a model must learn how problem and kernel meet."""
+        return bool(self.pairs.features.names.pair)
 
     @cached_property
     def efficiency(self) -> np.ndarray:
@@ -139,7 +147,7 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         if len(matrix) <= SMALL_TABLE:
             wait([trees, failures])  # they would only take turns at the GIL
         networks = _networks(sample, matrix, prior)
-    blend = replace(_BLEND, caution=_CAUTION) if by_kernel else _BLEND
+    blend = _BLEND if sample.is_tiled else _UNTILED_BLEND
     # A few kernels are too few for the networks alone to judge a new one by.
     timed = np.unique(data.kernel)
     return Ensemble(
@@ -149,7 +157,7 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         failures_by_kernel=failures.result() if by_kernel else None,
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
-        blend=blend,
+        blend=replace(blend, caution=_CAUTION) if by_kernel else blend,
         timed=timed if len(timed) <= _FEW_KERNELS else None,
     )
 
@@ -173,27 +181,34 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     settings = sample.settings
     rows = data.works
     log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
-    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // _ROWS_PER_STEP))
     was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
     # With so few real timings, more networks average out more of each one's guesses.
-    count = settings.networks * (1 if was_cut is None else 2)
-    if _is_easy(data):
-        steps = steps // 2 + 1
-        count = 1
+    count = 1 if _is_easy(data) else settings.networks * (1 if was_cut is None else 2)
     seeds = [settings.seed * 1000 + number for number in range(count)]
+    # A smooth gate costs more, and extrapolates better where no analytic cost leads the way.
+    shape = NetworkShape(gate="ramp" if sample.is_tiled else "sigmoid")
     target = log_ms - prior[rows]
-    # With no features of the pair, the network must learn how problem and kernel interact.
-    has_pair_features = bool(sample.pairs.features.names.pair)
-    decay = 0.2 if has_pair_features else 0.01
-    if len(log_ms) > SMALL_TABLE:
-        schedule = Schedule(steps, 512, decay, rotates=True)
-    elif data.about.lists_all_that_apply and not has_pair_features:
-        schedule = Schedule(min(steps, _MIN_STEPS), 256, decay, rotates=True)
-    else:  # plain AdamW guesses better at the many kernels that a small table says little of
-        schedule = Schedule(min(steps, _MIN_STEPS), 256, decay=0.7, rate=0.03)
     return fit_networks(
-        matrix[rows], data.problem[rows], log_ms, target, schedule, seeds, NetworkShape(), was_cut
+        matrix[rows], data.problem[rows], log_ms, target, _schedule(sample), seeds, shape, was_cut
     )
+
+
+def _schedule(sample: TrainingSample) -> Schedule:
+    data = sample.data
+    timings = int(data.works.sum())
+    most = sample.settings.network_steps
+    steps = min(most, max(_MIN_STEPS, timings // _ROWS_PER_STEP))
+    are_solvers = data.about.lists_all_that_apply and not sample.is_tiled
+    decay = 0.2 if sample.is_tiled else 0.01
+    # Plain AdamW with a strong decay guesses better at kernels that the table says little of.
+    if timings < min(_OFTEN * len(np.unique(data.kernel)), _THIN_TABLE) and not are_solvers:
+        steps = min(most, _MIN_STEPS // 2 + 3 * timings, 2 * _MIN_STEPS + timings // _ROWS_PER_STEP)
+        return Schedule(steps, 256, decay=min(1.2, 480 / steps), rate=0.03)
+    if timings > SMALL_TABLE:
+        return Schedule(steps // 2 + 1 if _is_easy(data) else steps, 512, decay, rotates=True)
+    if are_solvers:
+        return Schedule(min(most, _MIN_STEPS), 256, decay, rotates=True)
+    return Schedule(min(most, _MIN_STEPS), 256, decay=0.7, rate=0.03)
 
 
 def fit_trees(
@@ -209,9 +224,10 @@ def fit_trees(
         rows &= (sample.efficiency > 0.5) | sampled
     if not rows.any():
         return None
-    stride = 2 if _is_easy(sample.data) or len(matrix) <= SMALL_TABLE else 1
+    is_easy = _is_easy(sample.data)
+    stride = 2 if is_easy or len(matrix) <= SMALL_TABLE else 1
     options = {
-        "max_depth": settings.max_depth,
+        "max_depth": settings.max_depth + (_MORE_LEVELS if is_easy else 0),
         "eta": min(stride * settings.learning_rate, 1),
         "subsample": settings.row_share,
         "colsample_bytree": max(settings.column_share, min(1.0, 12 / matrix.shape[1])),

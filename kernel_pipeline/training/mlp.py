@@ -41,12 +41,13 @@ SMALL_TABLE = 4000
 @dataclass(frozen=True)
 class NetworkShape:
     hidden: tuple[int, ...] = (56, 32)
-    rectified: bool = False
-    """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
+    gate: str = "ramp"
+    """A key of GATES."""
 
     @property
-    def gate(self) -> str:
-        return "step" if self.rectified else "ramp"
+    def rectified(self) -> bool:
+        """Whether it has ReLU and no step inputs, which is cheap to run, but picks less well."""
+        return self.gate == "step"
 
 
 @dataclass(frozen=True)

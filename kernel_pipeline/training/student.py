@@ -4,7 +4,7 @@ import numpy as np
 
 from kernel_pipeline.training.mlp import NetworkShape, Schedule, fit_networks
 
-_SHAPE = NetworkShape(hidden=(32, 16), rectified=True)
+_SHAPE = NetworkShape(hidden=(32, 16), gate="step")
 _DECAY = 0.05  # its teacher has no noise
 _MAX_STEPS = 1500
 

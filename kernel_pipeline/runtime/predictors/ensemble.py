@@ -175,7 +175,7 @@ class Ensemble(Predictor):
     def discounted(self, scores: PairScores, *, all_run: bool) -> Prediction:
         """Raises the time of each pair that may fail."""
         log_ms, failure, _, lead_failure = scores
-        if all_run:
+        if all_run or not np.count_nonzero(failure):
             return Prediction(log_ms, np.zeros(len(log_ms)))
         if self.blend.caution:
             # Counting from the likely pick keeps its predicted time true, and changes no order.
