@@ -29,14 +29,16 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     # A problem on which nothing ran is evidence about the run, not the kernels.
     real_tries = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
-    most_shared_bytes = (
-        _most_shared_bytes(capacity, sizes, successes, tries) if capacity else capacity
+    # A compiler drops stages on some problems, so a lucky timing or two shows no fit.
+    is_tried = tries >= min(_ENOUGH_TRIES, len(np.unique(data.problem)))
+    is_evidence = is_tried | (successes < tries)
+    most_shared_bytes = capacity and _most_shared_bytes(
+        capacity, sizes[is_evidence], successes[is_evidence], tries[is_evidence]
     )
     binding = BINDING_FIELDS if is_hipblaslt(pairs.features.key) else ()
     return Constraints(
         waived=_waived(pairs, data.works),
-        # A compiler drops stages on some problems, so a lucky timing or two shows no fit.
-        tried=np.flatnonzero(tries >= min(_ENOUGH_TRIES, len(np.unique(data.problem)))).tolist(),
+        tried=np.flatnonzero(is_tried).tolist(),
         most_shared_bytes=most_shared_bytes,
         restrictions=learn_restrictions(
             pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel, binding
