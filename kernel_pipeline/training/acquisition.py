@@ -30,8 +30,9 @@ _BOOSTING = {
 _BOOSTING_ROUNDS = 50
 _SPREAD_GAIN = 1.3  # the trees agree more than their errors warrant
 _FIRST_TRUST = 0.8
-_TRUSTED_ERROR = 0.25  # in score. A related model that errs by this much keeps a third of its say.
+_TRUSTED_ERROR = 0.25  # in score. A prior that errs by this much keeps a third of its say.
 _NEIGHBOUR_DOUBT = 0.7  # what remains of a kernel's deviation once its neighbour is being built
+_COST = "total_cost_over_least"
 _GAP = -99
 _WIDEST_ALIGNMENT = 64
 
@@ -51,7 +52,7 @@ class Surrogate:
     aligned: list[str]
     """The parameters whose divisibility by powers of two is a feature."""
     trust: float = _FIRST_TRUST
-    """The weight of the related model's score. The trees learn what remains."""
+    """The weight of the prior score. The trees learn what remains."""
     forest: ExtraTreesRegressor | None = None
     booster: xgboost.Booster | None = None
     failures: ExtraTreesClassifier | None = None
@@ -74,7 +75,7 @@ class Surrogate:
         if not (scored := score > 0).any():
             return cls(related, aligned, failures=failures)
         matrix, score, expected = matrix[scored], score[scored], expected[scored]
-        trust = _trust(score - expected, pairs.p[scored]) if related else 0
+        trust = _trust(score - expected, pairs.p[scored])
         rest = score - trust * expected
         forest = ExtraTreesRegressor(_TREES, max_features=0.5, random_state=seed).fit(matrix, rest)
         booster = boost(matrix, rest, _BOOSTING_ROUNDS, _BOOSTING | {"seed": seed})
@@ -98,20 +99,27 @@ class Surrogate:
         return Forecast(self.trust * expected + rest, _SPREAD_GAIN * by_tree.std(axis=0), works)
 
     def _features(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-        """Returns a row for each pair, and its score by the related model, or 0 with none."""
-        expected = np.zeros(len(pairs))
-        if self.related:
-            scores = self.related.score(pairs)
-            behind = np.maximum(scores.log_ms - scores.best_log_ms, 0)
-            expected = np.nan_to_num(np.exp(-POWER * behind) * (1 - scores.failure))
+        """Returns a row for each pair, and its prior score."""
+        rows, _ = pairs.matrix()
+        expected = np.nan_to_num(self._prior(pairs, rows))
         sizes = (np.nan_to_num(pairs.kernels.parameters[name]) for name in self.aligned)
         alignments = [np.gcd(size.astype(np.int64), _WIDEST_ALIGNMENT)[pairs.k] for size in sizes]
-        columns = [pairs.matrix()[0], expected, *np.log2(alignments)]
+        columns = [rows, expected, *np.log2(alignments)]
         if not pairs.features.names.kernel or pairs.features.reads_names:
             columns.append(pairs.k)  # nothing else need tell these kernels apart
         matrix = np.column_stack([column.astype(np.float32, copy=False) for column in columns])
         matrix[~np.isfinite(matrix)] = _GAP
         return np.ascontiguousarray(matrix), expected
+
+    def _prior(self, pairs: Pairs, rows: np.ndarray) -> np.ndarray:
+        """Scores pairs by the related model, or else by their analytic cost, or else as 0."""
+        if self.related:
+            scores = self.related.score(pairs)
+            behind = np.maximum(scores.log_ms - scores.best_log_ms, 0)
+            return np.exp(-POWER * behind) * (1 - scores.failure)
+        if _COST not in (names := pairs.features.names.all()):
+            return np.zeros(len(pairs))
+        return np.exp2(-POWER * rows[:, names.index(_COST)].clip(0), dtype=float)
 
 
 def expected_improvement(forecast: Forecast, best: np.ndarray) -> np.ndarray:
@@ -157,7 +165,7 @@ def choose_builds(
 
 
 def _trust(error: np.ndarray, problem: np.ndarray) -> float:
-    """Weighs a related model by its errors within problems. An offset moves no choice."""
+    """Weighs a prior by its errors within problems. An offset moves no choice."""
     error = error - np.bincount(problem, error)[problem] / np.bincount(problem)[problem]
     return float(np.exp(-np.mean(error**2) / _TRUSTED_ERROR**2))
 

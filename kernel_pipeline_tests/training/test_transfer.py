@@ -140,7 +140,7 @@ def test_a_useless_source_costs_next_to_nothing(workspace):
     configure(workspace, training=SMALL | {"start_from": "none"})
     update_model(workspace, NEW)
     alone = Selector.load(NEW, version=2)
-    assert true_efficiency(TRUTH, selector) > true_efficiency(TRUTH, alone) - 0.01  # a seed's noise
+    assert true_efficiency(TRUTH, selector) > true_efficiency(TRUTH, alone) - 0.005
 
 
 def test_a_damaged_source_or_a_wrong_name_costs_only_the_start(copy):
@@ -230,12 +230,15 @@ def plan(tmp_path, *flags):
     return pd.read_csv(tmp_path / "pairs.csv").merge(table)
 
 
-def test_a_plan_from_a_related_model_takes_likely_winners_and_still_explores(copy, tmp_path):
-    blind = plan(tmp_path)
+def test_a_plan_takes_likely_winners_by_cost_or_a_related_model_and_still_explores(copy, tmp_path):
+    ms = timings(30, seed=6).set_index(list("mnk"))["latency_ms"]
+    by_chance = (ms.groupby(list("mnk")).transform("min") / ms).mean()
+    by_cost = plan(tmp_path)
     led = plan(tmp_path, "--from", "mi300x")
-    assert len(led) == len(blind) == 120
-    assert led["efficiency"].mean() > blind["efficiency"].mean() + 0.05
-    assert led["kernel"].nunique() >= 16
+    assert len(led) == len(by_cost) == 120
+    assert by_cost["efficiency"].mean() > by_chance + 0.05
+    assert led["efficiency"].mean() > by_cost["efficiency"].mean() + 0.02
+    assert min(led["kernel"].nunique(), by_cost["kernel"].nunique()) >= 16
 
 
 @pytest.mark.parametrize(
