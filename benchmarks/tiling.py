@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import options
+from common import options, seeded
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
@@ -19,6 +19,7 @@ from kernel_pipeline.training.cross_validation import cross_validate
 from kernel_pipeline.training.fit import Trainer
 
 SETTINGS = Settings()
+SEEDS = range(4)  # one alone moves a slowest quarter by up to two points
 _BUSY = "experts * (1 - (1 - top_k / experts) ** tokens)"
 AS_GEMM = {
     "attention": {"batch": "batch * heads", "m": "seqlen_q", "n": "head_dim"}
@@ -38,7 +39,8 @@ def training_set(path: Path, as_gemm: dict | None) -> TrainingSet:
 
 
 def efficiency(data: TrainingSet, folds: np.ndarray) -> str:
-    picks = cross_validate(Trainer(data, SETTINGS.training), folds)["model"]["best_of_1"]
+    trainers = (Trainer(data, seeded(seed).training) for seed in SEEDS)
+    picks = pd.concat(cross_validate(trainer, folds)["model"]["best_of_1"] for trainer in trainers)
     return f"{picks.mean():.4f} ({picks.quantile(0.1):.3f})"
 
 

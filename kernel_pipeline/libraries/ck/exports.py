@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import identifier
-from kernel_pipeline.common.text import csv_text
+from kernel_pipeline.common.text import csv_lines
 from kernel_pipeline.exporting.results import Export
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import write_folder
@@ -57,7 +57,9 @@ def pairs(request: "PicksRequest") -> Export:
     """Lists each problem's first few picks: by default, its shortlist."""
     top = request.top or request.models[0].selector.shortlist_size
     table, warnings = _ranked_gemms(request, top)
-    by_problem = table.groupby("problem", sort=False)["kernel"].unique().map(list).to_dict()
+    by_problem: dict[str, list[str]] = {}
+    for size, name in zip(table["problem"].tolist(), table["kernel"].tolist(), strict=True):
+        by_problem.setdefault(size, []).append(name)
     return Export(
         json.dumps(by_problem, indent=1) + "\n", counted(len(by_problem), "problem"), warnings
     )
@@ -66,11 +68,11 @@ def pairs(request: "PicksRequest") -> Export:
 def ranked(request: "PicksRequest") -> Export:
     """Writes the predicted speeds from which the driver's adaptive search starts."""
     table, warnings = _ranked_gemms(request, request.top)
-    # The budgets of a Stream-K kernel have one name there, which takes the best of them.
-    table = table.drop_duplicates(["problem", "kernel"])
-    rows = ((size, name, f"{tflops:.5g}") for size, name, tflops in table.itertuples(index=False))
+    # There may be millions of rows, so each name is made a cell only once.
+    table["kernel"] = table["kernel"].map(lambda name: csv_lines([[name]]).removesuffix("\n"))
+    lines = map("{},{},{:.5g}\n".format, *(table[name].tolist() for name in _RANKED_COLUMNS))
     summary = counted(table["problem"].nunique(), "problem")
-    return Export(csv_text(_RANKED_COLUMNS, rows), summary, warnings)
+    return Export(csv_lines([_RANKED_COLUMNS]) + "".join(lines), summary, warnings)
 
 
 def is_ranked(path: Path, _content: str) -> bool:
@@ -86,14 +88,15 @@ def _ranked_gemms(request: "PicksRequest", top: int | None) -> tuple[pd.DataFram
     table = pd.DataFrame(selector.rank_fields(fields, model.candidates, top))
     if table.empty:
         raise PipelineError("no kernel can run any of these problems")
-    solved = set(table["problem"])
+    solved = set(table["problem"].unique())
     left_out = [place for row, place in enumerate(model.problems.places) if row not in solved]
-    table["problem"] = table["problem"].map(
-        dict(enumerate(map(_size, model.problems.field_rows())))
-    )
-    table["kernel"] = table["kernel"].map({name: _built(name) for name in table["kernel"].unique()})
+    sizes = pd.Categorical(list(map(_size, model.problems.field_rows())))
+    kernels, names = pd.factorize(table["kernel"])
+    table["problem"] = sizes[table["problem"].to_numpy()]
+    table["kernel"] = pd.Categorical(list(map(_built, names)))[kernels]
     warnings = [f"{place}no kernel can run it, so it is left out" for place in left_out]
-    return table[_RANKED_COLUMNS], warnings
+    # The budgets of a Stream-K kernel have one name there, which takes the best of them.
+    return table[_RANKED_COLUMNS].drop_duplicates(["problem", "kernel"]), warnings
 
 
 def _size(problem: Mapping[str, float]) -> str:
