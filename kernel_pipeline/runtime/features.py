@@ -212,7 +212,9 @@ class Features:
         return Footprint(tiles, self.device, self.element_bytes)
 
 
-class _Table(NamedTuple):
+class JointTable(NamedTuple):
+    """Every joint feature that this release computes, with a column for each pair."""
+
     places: dict[str, int]
     """Each feature's row of `values`."""
     values: np.ndarray
@@ -290,7 +292,7 @@ class Pairs:
         features = self.features
         model_tile_index = self.kernels.model_tile_index
         view = self.problems.view
-        table: _Table | None
+        table: JointTable | None
         if (
             self.problems.count == 1
             and view
@@ -311,7 +313,7 @@ class Pairs:
             return Joint(as_matrix({}, features.names.pair, len(p)), prior, p, row)
         places, values = table
         total = values[places["total_cost"]]
-        np.copyto(prior, total * _LOG_2, where=total == total)
+        np.copyto(prior, total * _LOG_2, where=~np.isnan(total))
         used = values.take([places[name] for name in features.names.pair], axis=0)
         return Joint(used.T.astype(np.float32, order="C"), prior, p, row)
 
@@ -324,14 +326,14 @@ class Pairs:
         cells, place = distinct(p * np.int64(width) + k, self.problems.count * width)
         return self.others(*np.divmod(cells, width)), place
 
-    def joint_table(self) -> _Table | None:
+    def joint_table(self) -> JointTable | None:
         """Computes every joint feature of each pair. None if there are none."""
         g = self.geometry()
         if g is None or self.problems.least_costs is None:
             return None
         return self._joint_table(g, self.p, self.problems.least_costs.take(self.p, axis=1))
 
-    def _joint_table(self, g: Geometry, p: np.ndarray, least: np.ndarray | None) -> _Table:
+    def _joint_table(self, g: Geometry, p: np.ndarray, least: np.ndarray | None) -> JointTable:
         """Computes the joint features. `least` costs default to the minimum over these pairs."""
         useful_m, useful_n, useful_k = g.useful
         sizes = {
@@ -364,7 +366,7 @@ class Pairs:
         values = np.array([*sizes.values(), *costs.values(), *costs.values()])
         over_least = values[-len(costs) :]
         over_least /= over_least.min(axis=1, keepdims=True) if least is None else least
-        return _Table(_joint_places(tuple(sizes), tuple(costs)), np.log2(values, out=values))
+        return JointTable(_joint_places(tuple(sizes), tuple(costs)), np.log2(values, out=values))
 
 
 @cache

@@ -20,10 +20,13 @@ from kernel_pipeline.training.mlp import SMALL_TABLE, NetworkShape, Schedule, fi
 _BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.08, least_discounted=0.1)
 _UNTILED_BLEND = replace(_BLEND, tree_share=0.5, far_behind=0.3)
 _MAX_ANCHORS = 48
-_MIN_STEPS = 200
+_SMALL_STEPS = 200
 _ROWS_PER_STEP = 8
 _OFTEN = 50
 _THIN_TABLE = 10_000  # timings, of kernels that were not timed often
+_THIN_STEPS = 400
+_THIN_DECAY = 1.2
+_DECAY_IN_ALL = 480  # a longer fit spreads it over its steps
 _MANY_PROBLEMS = 2500
 _MORE_LEVELS = 3  # of a tree, which so many problems can fill
 _FEW_KERNELS = 24
@@ -194,21 +197,24 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
 
 
 def _schedule(sample: TrainingSample) -> Schedule:
+    """Chooses the optimizer. From few timings, AdamW with a strong decay guesses better."""
     data = sample.data
     timings = int(data.works.sum())
     most = sample.settings.network_steps
-    steps = min(most, max(_MIN_STEPS, timings // _ROWS_PER_STEP))
     are_solvers = data.about.lists_all_that_apply and not sample.is_tiled
+    is_thin = timings < min(_OFTEN * len(np.unique(data.kernel)), _THIN_TABLE)
+    if is_thin and not are_solvers:
+        enough_for_a_handful = 100 + 3 * timings
+        steps = min(most, enough_for_a_handful, _THIN_STEPS + timings // _ROWS_PER_STEP)
+        return Schedule(steps, 256, decay=min(_THIN_DECAY, _DECAY_IN_ALL / steps), rate=0.03)
     decay = 0.2 if sample.is_tiled else 0.01
-    # Plain AdamW with a strong decay guesses better at kernels that the table says little of.
-    if timings < min(_OFTEN * len(np.unique(data.kernel)), _THIN_TABLE) and not are_solvers:
-        steps = min(most, _MIN_STEPS // 2 + 3 * timings, 2 * _MIN_STEPS + timings // _ROWS_PER_STEP)
-        return Schedule(steps, 256, decay=min(1.2, 480 / steps), rate=0.03)
     if timings > SMALL_TABLE:
+        steps = min(most, timings // _ROWS_PER_STEP)
         return Schedule(steps // 2 + 1 if _is_easy(data) else steps, 512, decay, rotates=True)
+    steps = min(most, _SMALL_STEPS)
     if are_solvers:
-        return Schedule(min(most, _MIN_STEPS), 256, decay, rotates=True)
-    return Schedule(min(most, _MIN_STEPS), 256, decay=0.7, rate=0.03)
+        return Schedule(steps, 256, decay, rotates=True)
+    return Schedule(steps, 256, decay=0.7, rate=0.03)
 
 
 def fit_trees(

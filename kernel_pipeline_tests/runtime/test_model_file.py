@@ -103,7 +103,7 @@ def test_a_new_feature_changes_no_stored_model(saved, monkeypatch):
     def with_one_more(*arguments):
         places, values = joint(*arguments)
         places = {"new": 0} | {name: place + 1 for name, place in places.items()}
-        return features._Table(places, np.vstack([values[-1], values]))
+        return features.JointTable(places, np.vstack([values[-1], values]))
 
     monkeypatch.setattr(features.Pairs, "_joint_table", with_one_more)
     assert Selector.from_file(saved[1]).rank(PROBLEM) == before
