@@ -207,7 +207,8 @@ def _schedule(sample: TrainingSample) -> Schedule:
         enough_for_a_handful = 100 + 3 * timings
         steps = min(most, enough_for_a_handful, _THIN_STEPS + timings // _ROWS_PER_STEP)
         return Schedule(steps, 256, decay=min(_THIN_DECAY, _DECAY_IN_ALL / steps), rate=0.03)
-    decay = 0.2 if sample.is_tiled else 0.01
+    # The truer the analytic cost, the closer a network is held to it.
+    decay = 0.01 if not sample.is_tiled else 0.05 if sample.pairs.features.tiling else 0.2
     if timings > SMALL_TABLE:
         steps = min(most, timings // _ROWS_PER_STEP)
         return Schedule(steps // 2 + 1 if _is_easy(data) else steps, 512, decay, rotates=True)
