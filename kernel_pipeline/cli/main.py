@@ -110,8 +110,9 @@ def common(
 def main() -> None:
     # Arrow's own allocator hands pages back so eagerly that a large file spends longer in faults.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # Above the count of objects that pandas and Dagster load, so that no collection walks them.
-    gc.set_threshold(500_000)
+    # The collector would otherwise walk every module that pandas loads, again and again.
+    gc.set_threshold(100_000)
+    gc.freeze()
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no × or –
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")

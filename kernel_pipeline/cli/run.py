@@ -162,9 +162,11 @@ def catch_up(
 
 @cache
 def _launcher_module() -> ModuleType:
-    """Imports Dagster, and keeps the garbage collector from walking its modules again and again."""
+    """Imports Dagster, and keeps the garbage collector from ever walking its modules."""
+    gc.disable()
     from kernel_pipeline.defs import launcher
 
     import_with_one_blas_thread("scipy.special")
     gc.freeze()
+    gc.enable()
     return launcher

@@ -172,6 +172,6 @@ def _start_worker(parent: int, messages: Any) -> None:
             time.sleep(_POLL_SECONDS)
         os._exit(1)
 
-    gc.set_threshold(500_000)  # as the command line does
+    gc.set_threshold(100_000)  # as the command line does
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
