@@ -28,7 +28,7 @@ class HardRule(Rule):
 OTHER_DIMENSIONS = Rule("ndim", "a 2-D kernel cannot run a 3-D problem, nor the reverse")
 TILES_TOO_LARGE = Rule("shared_memory", "its tiles do not fit in shared memory")
 UNTRIED_AND_LARGE = Rule(
-    "untried_and_large", "it was seldom or never timed, and its stages do not fit in shared memory"
+    "untried_and_large", "its stages exceed shared memory, and no timing shows that they fit"
 )
 RULED_OUT = Rule("where", "the `where` of its family rules it out")
 EXPECTED_TO_FAIL = Rule("expected_to_fail", "the model expects it to fail, as like pairs did")

@@ -17,6 +17,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001
 _ENOUGH_TRIES = 5
+_ALIGNMENT = 16
 
 
 def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
@@ -29,8 +30,7 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     # A problem on which nothing ran is evidence about the run, not the kernels.
     real_tries = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
-    # A compiler drops stages on some problems, so a lucky timing or two shows no fit.
-    is_tried = tries >= min(_ENOUGH_TRIES, len(np.unique(data.problem)))
+    is_tried = _tried_with_all_stages(pairs, tries)
     is_evidence = is_tried | (successes < tries)
     most_shared_bytes = capacity and _most_shared_bytes(
         capacity, sizes[is_evidence], successes[is_evidence], tries[is_evidence]
@@ -46,6 +46,18 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
         never_worked=np.flatnonzero((real_tries >= _ENOUGH_TRIES) & (successes == 0)).tolist(),
         lists_all_that_apply=data.about.lists_all_that_apply,
     )
+
+
+def _tried_with_all_stages(pairs: Pairs, tries: np.ndarray) -> np.ndarray:
+    """Marks the kernels whose timings show whether they fit.
+
+    Triton keeps fewer stages where its loads are not aligned, so a few such timings show nothing.
+    """
+    is_aligned = np.ones(pairs.problems.count, bool)
+    for name in pairs.features.op.aligned:
+        is_aligned &= pairs.problems.fields[name] % _ALIGNMENT == 0
+    is_often = tries >= min(_ENOUGH_TRIES, len(np.unique(pairs.p)) / 2)
+    return is_often | (np.bincount(pairs.k, is_aligned[pairs.p], len(tries)) > 0)
 
 
 def _most_shared_bytes(

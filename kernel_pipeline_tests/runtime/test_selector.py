@@ -135,16 +135,21 @@ def test_only_several_kernels_below_any_failure_raise_the_limit_on_shared_memory
     assert _most_shared_bytes(64, sizes, successes, np.full(len(sizes), 9)) == most
 
 
-@pytest.mark.parametrize("problems", [2, 5])
-def test_a_lucky_timing_does_not_show_that_a_kernels_stages_fit(workspace, problems):
+@pytest.mark.parametrize(
+    ("problems", "odd", "fit"), [(2, 1, False), (1, 0, True), (5, 1, True)], ids=str
+)
+def test_a_few_unaligned_timings_do_not_show_that_a_kernels_stages_fit(
+    workspace, problems, odd, fit
+):
     table = timings(20)
+    table["k"] += odd
     large = [f"triton_gemm_fp16_rcr_128x128x64_w4_s{stages}" for stages in (4, 5)]
-    lucky = table[table["kernel"] == KERNELS[-1]].head(problems)
-    drop(workspace, "a.csv", pd.concat([table, *(lucky.assign(kernel=name) for name in large)]))
+    timed = table[table["kernel"] == KERNELS[-1]].head(problems)
+    drop(workspace, "a.csv", pd.concat([table, *(timed.assign(kernel=name) for name in large)]))
     catch_up(workspace)
     selector = Selector.load()
-    assert len(selector.rank(lucky[list("mnk")].iloc[0].to_dict(), large)) == 2
-    assert len(selector.rank(PROBLEM, large)) == (2 if problems == 5 else 0)
+    assert len(selector.rank(timed[list("mnk")].iloc[0].to_dict(), large)) == 2
+    assert len(selector.rank(PROBLEM, large)) == (2 if fit else 0)
 
 
 def test_failures_are_learned(workspace):
