@@ -48,6 +48,10 @@ def slow_but_the_first(cases):
     return [first, *(pytest.param(case, marks=pytest.mark.slow) for case in others)]
 
 
+REAL_TIMINGS = {"good": 0.01, "drift": 1e9}
+"""Validation settings under which a busy machine changes neither the verdict nor the sample."""
+
+
 def configure(workspace, **files):
     """Writes settings files. With none given, it makes the models tiny, for speed."""
     files = files or {"training": TINY_MODELS, "validation": {}}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline_tests.support import call, configure, timings
+from kernel_pipeline_tests.support import REAL_TIMINGS, call, configure, timings
 from kernel_pipeline_tests.timings.samples import FORMATS
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -89,7 +89,7 @@ def test_a_newer_workspace_and_a_mistaken_setting_are_refused_by_name(workspace)
 @needs_cc
 @pytest.mark.slow
 def test_a_budget_sweep_of_convolutions_is_validated_three_ways(workspace):
-    configure(workspace, validation={"timing": {"budget_ms": 2}, "good": 0.01})
+    configure(workspace, validation={"timing": {"budget_ms": 2}, **REAL_TIMINGS})
     swept = pd.read_csv(
         call(
             "sweep", "--family", "cpu", "--op", "grouped_conv", "--limit", 8, "--budget", 150

@@ -13,7 +13,15 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.workspace.leases import has_worker_for, hold_lease
-from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
+from kernel_pipeline_tests.support import (
+    REAL_TIMINGS,
+    call,
+    configure,
+    drop,
+    free_port,
+    timings,
+    wait_for,
+)
 
 CLI = [sys.executable, "-m", "kernel_pipeline"]
 
@@ -80,7 +88,7 @@ def cluster(workspace, scratch, start):
         "database_url": f"postgresql://test@127.0.0.1:{postgres}/postgres",
     }
     return configure(
-        workspace, cluster={"enabled": True, **urls}, validation={"problems": 3, "good": 0.01}
+        workspace, cluster={"enabled": True, **urls}, validation={"problems": 3, **REAL_TIMINGS}
     )
 
 

@@ -11,6 +11,7 @@ from itertools import count
 
 from kernel_pipeline.pipeline.stages import VALIDATE, run_until
 from kernel_pipeline.runtime import files
+from kernel_pipeline.workspace import drops
 from kernel_pipeline.workspace.workspace import Workspace
 
 if __name__ == "__main__":
@@ -24,5 +25,6 @@ if __name__ == "__main__":
             raise OSError(errno.ENOSPC, "No space left on device")
 
     files._sync = sync
+    drops._CHECKPOINT_SECONDS = 0  # or the count of writes would depend on the machine's speed
     run_until(Workspace.open(), VALIDATE)
     print(next(writes) - 1)
