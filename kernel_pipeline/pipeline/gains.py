@@ -159,9 +159,11 @@ def likely_gains(selector: Selector, problems: ProblemSet, today: Sequence[str |
     column_of = {name: _column(selector, name, columns) for name in set(today)}
     places = timings.find(problems.ids)
     for rows in chunks(len(problems), len(columns)) if columns else ():
-        ms = np.exp(selector.grid(take(problems.fields, rows), candidates).log_ms)
+        grid = selector.grid(take(problems.fields, rows), candidates)
+        ms = np.exp(grid.log_ms - grid.penalty)
+        picked = ms[np.arange(len(ms)), grid.log_ms.argmin(axis=1)]
         # Timing a few kernels finds a better one than the first pick, by what that loses held out.
-        best[rows] = ms.min(axis=1) * (version.figures.mean if version.figures else 1)
+        best[rows] = picked * (version.figures.mean if version.figures else 1)
         for times, row in zip(ms, range(len(problems))[rows], strict=True):
             if places[row] >= 0:
                 span = slice(*timings.starts[places[row] : places[row] + 2])

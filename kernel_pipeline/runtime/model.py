@@ -39,9 +39,10 @@ def _no_rows() -> np.ndarray:
 
 class Assessment(NamedTuple):
     log_ms: np.ndarray
-    """Predicted log times. Kernels are ranked by them, and ties go by name."""
+    """Predicted log times, with `penalty`. Kernels are ranked by them, and ties go by name."""
     objections: dict[Rule, np.ndarray]
     """A mask of the barred pairs for each rule."""
+    penalty: np.ndarray | float = 0
 
     @property
     def excluded(self) -> np.ndarray:
@@ -213,9 +214,10 @@ class Model:
         """Scores each pair, and finds why any cannot run. `listed`: the caller chose them."""
         # Such a library has its own test of what applies, and its list outranks our guess.
         vouched = listed and self.constraints.lists_all_that_apply
-        log_ms, failure = self.predictor.predict(pairs, all_run=vouched)
+        log_ms, failure, penalty = self.predictor.predict(pairs, all_run=vouched)
+        objections = self._objections(pairs, failure, vouched=vouched)
         # Rounding removes the last bits, which BLAS does not promise to repeat.
-        return Assessment(log_ms.round(7), self._objections(pairs, failure, vouched=vouched))
+        return Assessment(log_ms.round(7), objections, penalty)
 
     def excluded(self, pairs: Pairs) -> np.ndarray:
         """Marks what `assess` excludes with no caller's list, for a fraction of its cost."""

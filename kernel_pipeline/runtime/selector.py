@@ -59,9 +59,11 @@ class PredictionGrid(NamedTuple):
 
     problems: ProblemBlock
     log_ms: np.ndarray
-    """Infinite where the kernel cannot run."""
+    """What kernels are ranked by. Infinite where the kernel cannot run."""
     objections: dict[Rule, np.ndarray]
     ids: np.ndarray
+    penalty: np.ndarray
+    """The part of `log_ms` that stands for the chance of failure, and is no time."""
 
 
 class _Answer(NamedTuple):
@@ -208,7 +210,7 @@ class Selector:
         ids = ids_of(fields, self.features.op)
         shape = (problems.count, len(candidates.names))
         if not candidates.names:
-            return PredictionGrid(problems, np.empty(shape), {}, ids)
+            return PredictionGrid(problems, np.empty(shape), {}, ids, np.empty(shape))
         p = np.arange(shape[0]).repeat(shape[1])
         k = candidates.positions[None].repeat(shape[0], axis=0).ravel()
         pairs = Pairs(self.features, problems, candidates.block, p, k)
@@ -218,7 +220,9 @@ class Selector:
             self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
         log_ms = np.where(excluded, np.inf, assessment.log_ms.reshape(shape))
-        return PredictionGrid(problems, log_ms, objections, ids)
+        return PredictionGrid(
+            problems, log_ms, objections, ids, np.reshape(assessment.penalty, shape)
+        )
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
         """Counts, for the first problem, the candidates that each reason bars."""
@@ -276,25 +280,29 @@ class Selector:
             raise PipelineError(f"top must be at least 1, not {top}")
         op = self.features.op
         grid = self.grid(fields, candidates)
-        log_ms = grid.log_ms
+        log_ms, penalty = grid.log_ms, grid.penalty
         winners = self.model.timings.winners(grid.ids, candidates.positions, log_ms)
         for row, winner in winners.items():
             # The others follow in the model's order, from the time of the one that it picked.
-            log_ms[row] += winner.pick_log_ms - log_ms[row].min()
-            log_ms[row, winner.column] = winner.log_ms
+            pick = log_ms[row].argmin()
+            log_ms[row] += winner.pick_log_ms - log_ms[row, pick]
+            behind_winner = log_ms[row] - winner.log_ms
+            penalty[row] = np.minimum(penalty[row] - penalty[row, pick], behind_winner)
+            log_ms[row, winner.column], penalty[row, winner.column] = winner.log_ms, 0
         if top == 1 and log_ms.size:
             order = log_ms.argmin(axis=1)[:, None]
         else:
             order = log_ms.argsort(axis=1, kind="stable")[:, :top]
         ranked = log_ms[np.arange(len(order))[:, None], order]
         problem, place = np.nonzero(np.isfinite(ranked))
-        ms = np.exp(ranked[problem, place])
+        column = order[problem, place]
+        ms = np.exp(ranked[problem, place] - penalty[problem, column])
         flops: Any = np.nan
         if self.model.counts_flops:
             flops = np.atleast_1d(op.flops(grid.problems.values))[problem]
         return {
             "problem": problem,
-            "kernel": candidates.name_column[order[problem, place]],
+            "kernel": candidates.name_column[column],
             "rank": place + 1,
             "predicted_tflops": flops / ms / 1e9,
             "predicted_ms": ms,

@@ -148,6 +148,7 @@ def _picks_of(
                 assessed[name].log_ms.reshape(grid.shape),
                 (assessed[name].excluded | unlisted).reshape(grid.shape) | unknown,
                 (doubted & ~unlisted).reshape(grid.shape),
+                np.resize(assessed[name].penalty, grid.shape),
             )
             for name in names
         }
@@ -169,14 +170,19 @@ def grids(data: TrainingSet, problems: np.ndarray) -> Iterator[PairGrid]:
 
 
 def picks_table(
-    grid: PairGrid, log_ms: np.ndarray, excluded: np.ndarray, doubted: np.ndarray | bool = False
+    grid: PairGrid,
+    log_ms: np.ndarray,
+    excluded: np.ndarray,
+    doubted: np.ndarray | bool = False,
+    penalty: np.ndarray | float = 0,
 ) -> pd.DataFrame:
     """Ranks each problem's kernels and scores the picks. One row a problem, indexed by its id.
 
     Kernels are given by position. `best_of_N` is the efficiency of the best of the first N that
     have a result, and NaN if none has. A pick that failed counts 0, and so does having no pick.
     `first_known` is the first-ranked kernel that has a result, for comparing two rankings.
-    `doubted` marks the excluded pairs that may apply all the same.
+    `doubted` marks the excluded pairs that may apply all the same. `penalty` is the part of
+    `log_ms` that is no time.
     """
     data = grid.data
     rows = np.arange(len(grid.problems))
@@ -202,7 +208,7 @@ def picks_table(
         "oracle": order[rows, (recorded == oracle_ms[:, None]).argmax(axis=1)],
         "oracle_ms": oracle_ms,
         "pick_ms": np.where(has_pick, recorded[:, 0], np.inf),
-        "predicted_ms": np.exp(log_ms[rows, order[:, 0]]),
+        "predicted_ms": np.exp((log_ms - penalty)[rows, order[:, 0]]),
         "tries_to_near_oracle": np.where(near.any(axis=1), near.argmax(axis=1) + 1, grid.shape[1]),
         "first_known": np.where(known.any(axis=1), order[rows, first_known], -1),
         "first_known_efficiency": np.nan_to_num(efficiency[rows, first_known]),

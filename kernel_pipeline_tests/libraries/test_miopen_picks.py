@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kernel_pipeline import Selector
 from kernel_pipeline.libraries.miopen.picks import PerfDb
 from kernel_pipeline_tests.exporting.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import library_samples as samples
@@ -111,6 +112,17 @@ def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, t
 
 
 @pytest.mark.usefixtures("without_jobs")
+def test_a_solvers_time_is_the_same_whether_or_not_it_is_known_to_apply(workspace, tmp_path):
+    miopen_files(workspace.inbox / "mi300x")
+    catch_up(workspace)
+    (tmp_path / "calls.txt").write_text("\n".join(conv[0] for conv in convolutions(40, 1)))
+    (tmp_path / "solvers.txt").write_text("\n".join(Selector.load().kernels))
+    select = ("select", "--problems", "calls.txt", "--top", 3)
+    guessed = call(*select).table.drop(columns="rank")
+    listed = call(*select, "--candidates", "solvers.txt").table.drop(columns="rank")
+    assert len(guessed.merge(listed)) == len(guessed) > 40
+
+
 def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path):
     assert call("run", miopen_files(tmp_path / "old", tuned=WINOGRAD), "--no-validate").code == 0
     known, new = list(convolutions(10, 0)), list(convolutions(20, 1))

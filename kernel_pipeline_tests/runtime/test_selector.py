@@ -170,6 +170,24 @@ def test_failures_are_learned(workspace):
     )
 
 
+def test_a_chance_of_failure_lowers_the_rank_and_not_the_speed(workspace):
+    table = timings(150)
+    is_flaky = table["kernel"].str.contains("_128x")
+    fails = is_flaky & (np.random.default_rng(0).random(len(table)) < 0.35)
+    drop(workspace, "a.csv", table.assign(is_valid=~fails))
+    catch_up(workspace)
+    unseen = timings(40, seed=5)
+    unseen[list("mnk")].drop_duplicates().to_csv(asked := workspace.root / "p.csv", index=False)
+    picks = call("select", "--problems", asked, "--top", 18, "--explain").table
+    truth = picks.astype(dict.fromkeys("mnk", int)).merge(unseen)
+    ms = truth["predicted_ms"].astype(float)
+    is_flaky = truth["kernel"].str.contains("_128x")
+    assert (ms / truth["latency_ms"])[is_flaky].median() == pytest.approx(1, abs=0.15)
+    passed_over = truth["explanation"].str.contains("more likely to fail").shift(fill_value=False)
+    assert passed_over.any()
+    assert (is_flaky & (ms < ms.shift()))[passed_over].all()
+
+
 def test_cks_rules_bar_a_kernel_until_it_is_measured_to_work(workspace):
     names = [ck_gemm(f"{m}x{n}x{k}", padded=k == 32) for m, n, k in TILES]
     table = timings(40, kernels=names)

@@ -314,14 +314,17 @@ def _picks(
     ]
     fields = take(model.problems.fields, [lead.row] * len(sizes))
     fields |= {name: np.array(sizes, float)}
-    rankings = model.rank(fields, model.candidates_for(can_name), _RUNNERS_UP)
+    candidates = model.candidates_for(can_name)
+    rankings = model.rank(fields, candidates, _RUNNERS_UP)
+    may_fail = model.selector.grid(fields, candidates).penalty > 0
     picks: dict[int, RankedProblem | None] = dict.fromkeys(sizes)
     used = {problem.ranked[0].kernel for problem in by_size.values()}
-    for row, (kernels, in_range, measured_ms) in rankings.items():
+    for row, ((first, *others), in_range, measured_ms) in rankings.items():
         if in_range:
             # A server compiles each further kernel, so one that it has will do in a tie.
-            tied = [pick for pick in kernels if pick.ms <= kernels[0].ms * _TIE]
-            pick = next((pick for pick in tied if pick.kernel in used), tied[0])
+            safe = used.difference(candidates.name_column[may_fail[row]])
+            tied = (pick for pick in others if pick.ms <= first.ms * _TIE and pick.kernel in safe)
+            pick = first if first.kernel in used else next(tied, first)
             used.add(pick.kernel)
             picks[sizes[row]] = replace(lead, ranked=[pick], measured_ms=measured_ms)
     return picks | by_size

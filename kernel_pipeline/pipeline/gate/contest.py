@@ -1,6 +1,6 @@
 """The evidence for the gate's rules: a new version beside the served one, by today's timings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -56,7 +56,10 @@ class PairPredictions(NamedTuple):
     """Whether the pair's problem is within the model's range."""
 
 
-def predict(model: Model, data: TrainingSet) -> PairPredictions:
+def predict(model: Model, data: TrainingSet, *, for_times: bool = False) -> PairPredictions:
+    """Gives what the model ranks by or, `for_times`, what a timing should show."""
+    if for_times:
+        model = replace(model, predictor=model.predictor.for_times())
     features = model.features
     log_ms = np.full(len(data.pairs), np.nan)
     table = data.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
@@ -71,6 +74,8 @@ def predict(model: Model, data: TrainingSet) -> PairPredictions:
         pairs = Pairs(features, problems, kernels, data.problem[rows], in_model[data.kernel[rows]])
         assessment = model.assess(pairs)
         log_ms[rows] = np.where(assessment.excluded, np.inf, assessment.log_ms)
+        if for_times:
+            log_ms[rows] -= assessment.penalty
     return PairPredictions(log_ms, model.domain.contains(fields, features.op)[data.problem])
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -103,8 +103,8 @@ class History:
         problems = np.unique(timings.problem[wanted & timings.works])[:_MOST_PROBLEMS_PREDICTED]
         wanted = wanted & timings.works & np.isin(timings.problem, problems)
         if self.model and wanted.any():
-            model = replace(self.model, predictor=self.model.predictor.for_times())
-            log_ms[wanted], in_range[wanted] = predict(model, timings.with_pairs(wanted))
+            asked = timings.with_pairs(wanted)
+            log_ms[wanted], in_range[wanted] = predict(self.model, asked, for_times=True)
         return PairPredictions(np.where(np.isfinite(log_ms), log_ms, np.nan), in_range)
 
     @cached_property

@@ -12,6 +12,8 @@ class Prediction(NamedTuple):
     log_ms: np.ndarray
     failure: np.ndarray
     """The chance that the kernel cannot run the problem."""
+    penalty: np.ndarray
+    """The part of `log_ms` that stands for that chance. It ranks, and is never shown as time."""
 
 
 class Predictor(ABC):

@@ -30,7 +30,8 @@ class FixedRanking(Predictor):
         is_measured = pairs.k < len(self.mean_efficiency)
         shares = np.maximum(self.mean_efficiency, 1e-6)[pairs.k * is_measured]
         log_ms = np.where(is_measured, best - np.log(shares), log_ms)
-        return Prediction(log_ms, np.zeros(len(pairs)) if all_run else failure)
+        zeros = np.zeros(len(pairs))
+        return Prediction(log_ms, zeros if all_run else failure, zeros)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         return self.ensemble.failure(pairs)
@@ -50,7 +51,7 @@ class BaselineFirst(Predictor):
         """Returns the position of the kernel that comes first on each of these problems."""
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        log_ms, failure = self.model.predict(pairs, all_run=all_run)
+        log_ms, failure, penalty = self.model.predict(pairs, all_run=all_run)
         problems, problem_of_pair = distinct(pairs.p, pairs.problems.count)
         leaders = self.leaders(pairs, problems)
         first = self.model.predict(pairs.others(problems, leaders), all_run=True).log_ms[
@@ -59,7 +60,9 @@ class BaselineFirst(Predictor):
         # What the model puts ahead of the leader goes just behind it, in the same order.
         ahead = first + _LEAD - log_ms
         log_ms = np.where(ahead > 0, first + _LEAD / (1 + np.abs(ahead)), log_ms)
-        return Prediction(np.where(pairs.k == leaders[problem_of_pair], first, log_ms), failure)
+        is_leader = pairs.k == leaders[problem_of_pair]
+        penalty = np.where(is_leader | (ahead > 0), 0, penalty)
+        return Prediction(np.where(is_leader, first, log_ms), failure, penalty)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         return self.model.failure(pairs)

@@ -176,12 +176,14 @@ class Ensemble(Predictor):
         """Raises the time of each pair that may fail."""
         log_ms, failure, _, lead_failure = scores
         if all_run or not np.count_nonzero(failure):
-            return Prediction(log_ms, np.zeros(len(log_ms)))
+            return Prediction(log_ms, *np.zeros((2, len(log_ms))))
         if self.blend.caution:
-            # Counting from the likely pick keeps its predicted time true, and changes no order.
-            return Prediction(log_ms + self.blend.caution * (failure - lead_failure), failure)
-        risk = np.where(failure < self.blend.least_discounted, 0, np.minimum(failure, 0.5))
-        return Prediction(log_ms - np.log1p(-risk), failure)
+            # Counted from the likely pick, so that it can be set beside measured times.
+            penalty = self.blend.caution * (failure - lead_failure)
+        else:
+            risk = np.where(failure < self.blend.least_discounted, 0, np.minimum(failure, 0.5))
+            penalty = -np.log1p(-risk)
+        return Prediction(log_ms + penalty, failure, penalty)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         if self.failures is None:
