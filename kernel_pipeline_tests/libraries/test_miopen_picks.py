@@ -113,7 +113,10 @@ def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, t
 
 @pytest.mark.usefixtures("without_jobs")
 def test_a_solvers_time_is_the_same_whether_or_not_it_is_known_to_apply(workspace, tmp_path):
-    miopen_files(workspace.inbox / "mi300x")
+    path = miopen_files(workspace.inbox / "mi300x")
+    records = path.read_text().splitlines()
+    records[::3] = [record.rsplit(";", 1)[0] for record in records[::3]]  # by no rule
+    path.write_text("\n".join(records) + "\n")
     catch_up(workspace)
     (tmp_path / "calls.txt").write_text("\n".join(conv[0] for conv in convolutions(40, 1)))
     (tmp_path / "solvers.txt").write_text("\n".join(Selector.load().kernels))
