@@ -85,23 +85,23 @@ class ModelProblems:
         if self.shortlists is not None:
             return {
                 row: Ranking(
-                    [RankedKernel(n, np.nan, _parameters(candidates, n)) for n in names], True, {}
+                    [RankedKernel(n, np.nan, np.nan, _parameters(candidates, n)) for n in names],
+                    True,
+                    {},
                 )
                 for row, names in enumerate(self.shortlists)
             }
-        table = self.selector.rank_fields(fields, candidates, top)
-        rows, kernels, ms, in_range = (
-            table[name].tolist() for name in ("problem", "kernel", "predicted_ms", "in_range")
+        table = self.selector.rank_with_costs(fields, candidates, top)
+        rows, kernels, ms, costs, in_range = (
+            table[name].tolist()
+            for name in ("problem", "kernel", "predicted_ms", "cost_ms", "in_range")
         )
         is_in_range = dict(zip(rows, in_range, strict=True))
+        ranked = map(RankedKernel, kernels, ms, costs, map(candidates.parameters, kernels))
         measured = self._measured_ms(fields)
         return {
-            row: Ranking(
-                [RankedKernel(name, time, candidates.parameters(name)) for _, name, time in picks],
-                is_in_range[row],
-                measured[row],
-            )
-            for row, picks in groupby(zip(rows, kernels, ms, strict=True), lambda pick: pick[0])
+            row: Ranking([pick for _, pick in picks], is_in_range[row], measured[row])
+            for row, picks in groupby(zip(rows, ranked, strict=True), lambda pick: pick[0])
         }
 
     def _measured_ms(self, fields: Columns) -> list[dict[int, float]]:
@@ -136,6 +136,8 @@ class PicksRequest:
 class RankedKernel(NamedTuple):
     kernel: str
     ms: float
+    cost_ms: float
+    """What a choice goes by: `ms`, raised if the kernel may fail."""
     parameters: dict[str, Value]
 
 
@@ -176,7 +178,7 @@ class RankedProblem:
         every = selector.choose(selector.model.kernels.names)
         grid = selector.grid(take(self.model.problems.fields, [self.row]), every)
         names = every.name_column[grid.objections[WRONG_RESULTS][0]]
-        return [RankedKernel(name, 1, every.parameters(name)) for name in names]
+        return [RankedKernel(name, 1, 1, every.parameters(name)) for name in names]
 
     def with_measured_times(self) -> "RankedProblem":
         """Puts each measured time in the place of its prediction."""

@@ -60,7 +60,9 @@ def _claim(other: str, gain: float, error: float | None, in_range: bool) -> str:
     if not in_range:
         return f"Ranked above {other}, but outside the trained range no margin is known."
     if gain < -max(error, _TOO_CLOSE):
-        return f"Ranked above {other}, which is predicted faster, but is more likely to fail."
+        return (
+            f"Ranked above {other}, which is predicted faster, but less reliable on such problems."
+        )
     if gain < max(error, _TOO_CLOSE):
         return f"Predicted about as fast as {other}, within the model's error."
     return f"Predicted {gain:.0%} faster than {other}."

@@ -195,13 +195,21 @@ class Selector:
 
     def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> Any:
         """Does the work of `rank_many`, on problems and candidates that are already read."""
+        ranked = self.rank_with_costs(fields, candidates, top)
+        del ranked["cost_ms"]
+        return ranked
+
+    def rank_with_costs(
+        self, fields: Columns, candidates: Candidates, top: int | None
+    ) -> dict[str, np.ndarray]:
+        """Adds `cost_ms`, the time with the penalty for a chance of failure. Choices go by it."""
         parts = []
         for rows in chunks(row_count(fields), len(candidates.names)):
             part = self._ranked(take(fields, rows), candidates, top)
             parts.append(part | {"problem": part["problem"] + rows.start})
         return {
             name: np.concatenate([np.empty(0, kind), *(part[name] for part in parts)])
-            for name, kind in {"problem": int, **PICK_COLUMNS}.items()
+            for name, kind in {"problem": int, **PICK_COLUMNS, "cost_ms": float}.items()
         }
 
     def grid(self, fields: Columns, candidates: Candidates) -> PredictionGrid:
@@ -296,7 +304,8 @@ class Selector:
         ranked = log_ms[np.arange(len(order))[:, None], order]
         problem, place = np.nonzero(np.isfinite(ranked))
         column = order[problem, place]
-        ms = np.exp(ranked[problem, place] - penalty[problem, column])
+        cost = ranked[problem, place]
+        ms = np.exp(cost - penalty[problem, column])
         flops: Any = np.nan
         if self.model.counts_flops:
             flops = np.atleast_1d(op.flops(grid.problems.values))[problem]
@@ -306,6 +315,7 @@ class Selector:
             "rank": place + 1,
             "predicted_tflops": flops / ms / 1e9,
             "predicted_ms": ms,
+            "cost_ms": np.exp(cost),
             "in_range": self.model.domain.contains(fields, op)[problem],
         }
 

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -16,7 +17,7 @@ from kernel_pipeline_tests.libraries import blas_samples as build_samples
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.libraries.blas_loaders import Gemm
 from kernel_pipeline_tests.problems.samples import event, trace
-from kernel_pipeline_tests.support import call, catch_up, configure, normalize, timings
+from kernel_pipeline_tests.support import call, catch_up, configure, drop, normalize, timings
 
 SHAPES = [{"m": 1000, "n": 1024, "k": 512}, {"m": 2048, "n": 2048, "k": 1024}]
 VALIDATORS = {
@@ -78,6 +79,23 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
         }
     like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "100201-fedcba98"}))
     assert "another kernel in each build" in export("tunableop", "--like", like, "--force").err
+
+
+def test_a_faster_kernel_that_may_fail_does_not_displace_the_pick(workspace):
+    table = timings(150, kernels=[f"Gemm_Hipblaslt_{index}" for index in range(100, 118)])
+    is_flaky = table["kernel"] >= "Gemm_Hipblaslt_112"
+    fails = is_flaky & (np.random.default_rng(0).random(len(table)) < 0.35)
+    kind = {"op_type": "gemm_universal", "dtype": "bf16", "layout": "rcr"}
+    drop(workspace, "a.csv", table.assign(is_valid=~fails), **kind)
+    catch_up(workspace)
+    shapes = timings(40, seed=5)[list("mnk")].drop_duplicates()
+    shapes.to_csv("shapes.csv", index=False)
+    Path("like.txt").write_text(validators())
+    assert export("tunableop", "--like", "like.txt", "--force").code == 0
+    ranked = Selector.load().rank_many(shapes, top=None).query("in_range").groupby("problem")
+    assert (ranked["predicted_ms"].min() < ranked["predicted_ms"].first()).any()
+    written = loaders.tunableop(Path("out.txt"), VALIDATORS)
+    assert sorted(written.values()) == sorted(ranked["kernel"].first())
 
 
 def timed(*groups, arch="gfx942"):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -111,21 +112,24 @@ def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, t
         assert loaders.miopen(path, key)[0] == record.partition(":")[0]
 
 
-@pytest.mark.usefixtures("without_jobs")
-def test_a_solvers_time_is_the_same_whether_or_not_it_is_known_to_apply(workspace, tmp_path):
+def test_a_solvers_time_is_the_same_whether_or_not_it_is_known_to_apply(workspace):
     path = miopen_files(workspace.inbox / "mi300x")
     records = path.read_text().splitlines()
     records[::3] = [record.rsplit(";", 1)[0] for record in records[::3]]  # by no rule
     path.write_text("\n".join(records) + "\n")
     catch_up(workspace)
-    (tmp_path / "calls.txt").write_text("\n".join(conv[0] for conv in convolutions(40, 1)))
-    (tmp_path / "solvers.txt").write_text("\n".join(Selector.load().kernels))
-    select = ("select", "--problems", "calls.txt", "--top", 3)
-    guessed = call(*select).table.drop(columns="rank")
-    listed = call(*select, "--candidates", "solvers.txt").table.drop(columns="rank")
-    assert len(guessed.merge(listed)) == len(guessed) > 40
+    file = Selector.load().file
+    # A fixed ranking is served for so plain a table, and it has no penalty.
+    model = replace(file.model, predictor=file.model.predictor.for_times())
+    selector = Selector(replace(file, model=model))
+    problem = {"N": 9, "C": 64, "K": 64, "Hi": 28, "Wi": 28, "Y": 3, "X": 3, "padding": 1}
+    guessed = {pick.kernel: pick.predicted_ms for pick in selector.rank(problem)}
+    listed = {pick.kernel: pick.predicted_ms for pick in selector.rank(problem, guessed)}
+    assert len(guessed) > 1
+    assert guessed == pytest.approx(listed)
 
 
+@pytest.mark.usefixtures("without_jobs")
 def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path):
     assert call("run", miopen_files(tmp_path / "old", tuned=WINOGRAD), "--no-validate").code == 0
     known, new = list(convolutions(10, 0)), list(convolutions(20, 1))

@@ -183,7 +183,7 @@ def test_a_chance_of_failure_lowers_the_rank_and_not_the_speed(workspace):
     ms = truth["predicted_ms"].astype(float)
     is_flaky = truth["kernel"].str.contains("_128x")
     assert (ms / truth["latency_ms"])[is_flaky].median() == pytest.approx(1, abs=0.15)
-    passed_over = truth["explanation"].str.contains("more likely to fail").shift(fill_value=False)
+    passed_over = truth["explanation"].str.contains("less reliable").shift(fill_value=False)
     assert passed_over.any()
     assert (is_flaky & (ms < ms.shift()))[passed_over].all()
 

@@ -85,9 +85,11 @@ def _ranked_gemms(request: "PicksRequest", top: int | None) -> tuple[pd.DataFram
     selector, fields = model.selector, model.problems.fields
     if selector.features.op is not GEMM or (fields["batch_count"] != 1).any():
         raise PipelineError("CK's driver names a problem as MxNxK, so this is for plain GEMM only")
-    table = pd.DataFrame(selector.rank_fields(fields, model.candidates, top))
+    table = pd.DataFrame(selector.rank_with_costs(fields, model.candidates, top))
     if table.empty:
         raise PipelineError("no kernel can run any of these problems")
+    # The file has no ranks, so a kernel that may fail must look slower there.
+    table["predicted_tflops"] *= table["predicted_ms"] / table["cost_ms"]
     solved = set(table["problem"].unique())
     left_out = [place for row, place in enumerate(model.problems.places) if row not in solved]
     sizes = pd.Categorical(list(map(_size, model.problems.field_rows())))

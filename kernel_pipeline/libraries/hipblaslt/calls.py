@@ -50,9 +50,9 @@ class BlasCall:
             for size, pad in zip(dense, pads, strict=True)
         )
 
-    def time_with(self, pick: RankedKernel) -> float:
-        """Returns the time of all its calls."""
-        return pick.ms * (self.problem.calls if self.problem.calls >= 0 else 1)
+    def cost_with(self, pick: RankedKernel) -> float:
+        """Returns the cost of all its calls."""
+        return pick.cost_ms * (self.problem.calls if self.problem.calls >= 0 else 1)
 
     def served_by(self, pick: RankedKernel) -> RankedProblem:
         return replace(self.problem, ranked=[pick])

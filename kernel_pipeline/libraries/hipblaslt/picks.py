@@ -63,7 +63,7 @@ def write(request: PicksRequest) -> Export:
     calls = calls_of(request, tally, can_name)
     # Calls of several kinds may share a key. The loader takes its first row that supports the
     # call, and some releases try only the first, so the most costly call leads.
-    for call in sorted(calls, key=lambda call: -call.time_with(call.problem.ranked[0])):
+    for call in sorted(calls, key=lambda call: -call.cost_with(call.problem.ranked[0])):
         row = usual | row_of(call, words)
         if "grouped_gemm" in call.fields:
             tally.leave_out(call.problem.place, "a grouped GEMM does not use the file")

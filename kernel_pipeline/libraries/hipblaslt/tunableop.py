@@ -145,7 +145,7 @@ def _shared_pick(calls: list[BlasCall], *, has_bias: bool) -> list[RankedKernel]
     if has_bias and (with_activation := list(filter(_TAKES_ACTIVATION.search, shared))):
         shared = with_activation
     options = ([ranking[name] for ranking in rankings] for name in shared)
-    return min(options, key=lambda picks: sum(map(BlasCall.time_with, calls, picks)), default=[])
+    return min(options, key=lambda picks: sum(map(BlasCall.cost_with, calls, picks)), default=[])
 
 
 def _fits_workspace(call: BlasCall, pick: RankedKernel) -> bool:

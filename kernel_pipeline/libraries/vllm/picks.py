@@ -314,17 +314,14 @@ def _picks(
     ]
     fields = take(model.problems.fields, [lead.row] * len(sizes))
     fields |= {name: np.array(sizes, float)}
-    candidates = model.candidates_for(can_name)
-    rankings = model.rank(fields, candidates, _RUNNERS_UP)
-    may_fail = model.selector.grid(fields, candidates).penalty > 0
+    rankings = model.rank(fields, model.candidates_for(can_name), _RUNNERS_UP)
     picks: dict[int, RankedProblem | None] = dict.fromkeys(sizes)
     used = {problem.ranked[0].kernel for problem in by_size.values()}
-    for row, ((first, *others), in_range, measured_ms) in rankings.items():
+    for row, (kernels, in_range, measured_ms) in rankings.items():
         if in_range:
             # A server compiles each further kernel, so one that it has will do in a tie.
-            safe = used.difference(candidates.name_column[may_fail[row]])
-            tied = (pick for pick in others if pick.ms <= first.ms * _TIE and pick.kernel in safe)
-            pick = first if first.kernel in used else next(tied, first)
+            tied = [pick for pick in kernels if pick.cost_ms <= kernels[0].cost_ms * _TIE]
+            pick = next((pick for pick in tied if pick.kernel in used), tied[0])
             used.add(pick.kernel)
             picks[sizes[row]] = replace(lead, ranked=[pick], measured_ms=measured_ms)
     return picks | by_size
@@ -343,7 +340,7 @@ def _without_repeats(entries: Mapping[int, Config], required: Sequence[int]) -> 
 
 def _config(problem: RankedProblem, target: VllmTarget, tally: Tally) -> Config:
     """Returns every parameter of the pick. vLLM hands them all to the kernel's launch."""
-    kernel, _, parameters = problem.ranked[0]
+    kernel, *_, parameters = problem.ranked[0]
     parsed = parse_name(kernel)
     columns = problem.model.selector.model.kernels.columns
     config: Config = {}
