@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from kernel_pipeline_tests.manual import ROOT, blocks, run_block
-from kernel_pipeline_tests.support import SMALL_MODELS, call, configure
+from kernel_pipeline_tests.support import REAL_TIMINGS, SMALL_MODELS, call, configure
 
 HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").rglob("*.md")]
@@ -74,8 +74,7 @@ def test_a_line_of_figures_can_fail(printed):
 def test_a_reader_can_follow(page, workspace, amd_tools, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
-    # Other tests disturb real timings, so any grade will do.
-    validation = {"good": 0.01, "extra_passes": 0, "problems": 10}
+    validation = {**REAL_TIMINGS, "extra_passes": 0, "problems": 10}
     configure(
         workspace, training=SMALL_MODELS, validation=validation, exports={"formats": ["model"]}
     )

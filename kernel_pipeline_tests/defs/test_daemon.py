@@ -17,6 +17,7 @@ from kernel_pipeline.pipeline.status import read_snapshot, report_path
 from kernel_pipeline.report.status import scored_problems
 from kernel_pipeline_tests.support import (
     KEY,
+    REAL_TIMINGS,
     call,
     configure,
     drop,
@@ -34,7 +35,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
         workspace,
         ingest={"settle_seconds": 1},
         schedule={"sensor_seconds": 3},
-        validation={"problems": 4, "good": 0.01},  # real timings must not decide the outcome
+        validation={"problems": 4, **REAL_TIMINGS},
     )
     flags = ["--family", "cpu", "--op", "gemm", "--limit", 6]
     swept = call("sweep", *flags, "--workspace", tmp_path / "elsewhere").out.strip()
@@ -85,7 +86,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
 def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_report(
     workspace, tmp_path, device
 ):
-    configure(workspace, validation={"problems": 2, "good": 0.01}, exports={"formats": ["model"]})
+    configure(workspace, validation={"problems": 2, **REAL_TIMINGS}, exports={"formats": ["model"]})
     assert call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 5).code == 0
     assert call("run").code == 0
     (on_host,) = read_snapshot(workspace).models

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline_tests.defs.ui import open_ui
-from kernel_pipeline_tests.support import call, configure, model_status, ship_rule
+from kernel_pipeline_tests.support import REAL_TIMINGS, call, configure, model_status, ship_rule
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,7 +17,9 @@ def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
     shutil.copytree(ROOT / "examples" / "blur", workspace.root / "assets_config" / "families")
     assert call("sweep", "--family", "blur", "--limit", 3).code == 0
     # Other tests disturb the timings, so any grade will do.
-    configure(workspace, ingest={"settle_seconds": 0}, validation={"good": 0.01, "extra_passes": 0})
+    configure(
+        workspace, ingest={"settle_seconds": 0}, validation={**REAL_TIMINGS, "extra_passes": 0}
+    )
     with open_ui(workspace) as ui:
         assert ui.sensors() == {"ingest", "train", "validate", "publish_report"}
         assert ui.check("hardware_validation", "hardware_verdict")[0] == "yellow"

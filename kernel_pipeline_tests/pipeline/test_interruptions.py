@@ -17,6 +17,7 @@ from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.pipeline.validating import CPU_KERNELS, on_this_cpu
 from kernel_pipeline_tests.support import (
     KEY,
+    REAL_TIMINGS,
     call,
     configure,
     drop,
@@ -54,7 +55,7 @@ def story(tmp_path_factory):
     after = tmp_path_factory.mktemp("after") / "w"
     configure(
         before,
-        validation={"problems": 2, "good": 0.01, "extra_passes": 0, "timing": {"budget_ms": 1}},
+        validation={"problems": 2, **REAL_TIMINGS, "extra_passes": 0, "timing": {"budget_ms": 1}},
     )
     on_this_cpu(before, "a.csv", timings(12, kernels=CPU_KERNELS))
     run_until(before, VALIDATE)
