@@ -160,7 +160,7 @@ def likely_gains(selector: Selector, problems: ProblemSet, today: Sequence[str |
     places = timings.find(problems.ids)
     for rows in chunks(len(problems), len(columns)) if columns else ():
         grid = selector.grid(take(problems.fields, rows), candidates)
-        ms = np.exp(grid.log_ms - grid.penalty)
+        ms = np.exp(grid.log_times())
         picked = ms[np.arange(len(ms)), grid.log_ms.argmin(axis=1)]
         # Timing a few kernels finds a better one than the first pick, by what that loses held out.
         best[rows] = picked * (version.figures.mean if version.figures else 1)

@@ -65,6 +65,10 @@ class PredictionGrid(NamedTuple):
     penalty: np.ndarray
     """The part of `log_ms` that stands for the chance of failure, and is no time."""
 
+    def log_times(self) -> np.ndarray:
+        """Returns the predicted log times, without the penalty."""
+        return self.log_ms - self.penalty
+
 
 class _Answer(NamedTuple):
     picks: list[tuple[Any, dict[str, Value]]]
@@ -228,9 +232,8 @@ class Selector:
             self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
         log_ms = np.where(excluded, np.inf, assessment.log_ms.reshape(shape))
-        return PredictionGrid(
-            problems, log_ms, objections, ids, np.reshape(assessment.penalty, shape)
-        )
+        penalty = np.reshape(assessment.penalty, shape)
+        return PredictionGrid(problems, log_ms, objections, ids, penalty)
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
         """Counts, for the first problem, the candidates that each reason bars."""
@@ -288,15 +291,15 @@ class Selector:
             raise PipelineError(f"top must be at least 1, not {top}")
         op = self.features.op
         grid = self.grid(fields, candidates)
-        log_ms, penalty = grid.log_ms, grid.penalty
+        log_ms, log_times = grid.log_ms, grid.log_times()
         winners = self.model.timings.winners(grid.ids, candidates.positions, log_ms)
         for row, winner in winners.items():
             # The others follow in the model's order, from the time of the one that it picked.
             pick = log_ms[row].argmin()
-            log_ms[row] += winner.pick_log_ms - log_ms[row, pick]
-            behind_winner = log_ms[row] - winner.log_ms
-            penalty[row] = np.minimum(penalty[row] - penalty[row, pick], behind_winner)
-            log_ms[row, winner.column], penalty[row, winner.column] = winner.log_ms, 0
+            for values in (log_ms[row], log_times[row]):
+                values += winner.pick_log_ms - values[pick]
+                np.maximum(values, winner.log_ms, out=values)
+                values[winner.column] = winner.log_ms
         if top == 1 and log_ms.size:
             order = log_ms.argmin(axis=1)[:, None]
         else:
@@ -304,8 +307,7 @@ class Selector:
         ranked = log_ms[np.arange(len(order))[:, None], order]
         problem, place = np.nonzero(np.isfinite(ranked))
         column = order[problem, place]
-        cost = ranked[problem, place]
-        ms = np.exp(cost - penalty[problem, column])
+        ms = np.exp(log_times[problem, column])
         flops: Any = np.nan
         if self.model.counts_flops:
             flops = np.atleast_1d(op.flops(grid.problems.values))[problem]
@@ -315,7 +317,7 @@ class Selector:
             "rank": place + 1,
             "predicted_tflops": flops / ms / 1e9,
             "predicted_ms": ms,
-            "cost_ms": np.exp(cost),
+            "cost_ms": np.exp(ranked[problem, place]),
             "in_range": self.model.domain.contains(fields, op)[problem],
         }
 

@@ -16,7 +16,6 @@ ROOT = Path(__file__).parents[2]
 def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
     shutil.copytree(ROOT / "examples" / "blur", workspace.root / "assets_config" / "families")
     assert call("sweep", "--family", "blur", "--limit", 3).code == 0
-    # Other tests disturb the timings, so any grade will do.
     configure(
         workspace, ingest={"settle_seconds": 0}, validation={**REAL_TIMINGS, "extra_passes": 0}
     )
